@@ -1,0 +1,1 @@
+"""The built-in attacks. The core finds them through entry points, like any plugin."""

@@ -1,0 +1,170 @@
+"""The default search: a race of rival classes, then a gradient-free check on its survivors."""
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+import torch
+
+from robustcli import Attack, Finding, Task
+from robustcli.budgets import NORM_LABELS
+
+from .descent import ANY, Runs, Style, descend
+from .race import Race, Round, LOG, P
+from .square import square_search
+
+
+@dataclass(frozen=True)
+class Schedule:
+    """What one level of effort spends."""
+
+    # Whether the heats take in every rival that is in doubt.
+    wide: bool
+    rounds: tuple[Round, ...]
+    # Repeated until `patience` in a row break nothing, `most_extra` times at most.
+    extra: Round
+    patience: int
+    most_extra: int
+    # Gradient-free queries in each ever narrower round, the probe first.
+    queries: tuple[int, ...]
+
+
+SCHEDULES = {
+    "quick": Schedule(False, (), Round(10, 0.25, 1, 1), 1, 1, (32, 400)),
+    "standard": Schedule(
+        True,
+        (Round(14, 1.2, 1, 4), Round(26, 0.8, 2), Round(40, 0.5, 3)),
+        Round(48, 0.3, 4, exact=True),
+        1,
+        4,
+        (48, 300, 1500, 3200),
+    ),
+    "thorough": Schedule(
+        True,
+        (Round(16, 4, 1, 8), Round(16, 10, 6, 8), Round(32, 5, 4, 3), Round(60, 2, 4, 1), Round(100, 1, 6, 1, exact=True)),
+        Round(100, 0.8, 6, 1, exact=True),
+        2,
+        6,
+        (400, 1500, 5000, 10_000),
+    ),
+}
+
+
+def run_race(task: Task, schedule: Schedule) -> Race:
+    """Run the heats and the rounds, and go on while they yield."""
+    race = Race(task)
+    LOG[task.threat.name] = []
+    race.heats(wide=schedule.wide)
+    for plan in schedule.rounds:
+        race.retry(plan)
+    dry = breaks = 0
+    for _ in range(schedule.most_extra):
+        breaks = race.retry(schedule.extra)
+        dry = 0 if breaks else dry + 1
+        if dry == schedule.patience:
+            break
+    task.tally["late"] += breaks
+    return race
+
+
+class Search(Attack):
+    """Race the rival classes of every survivor, and retry near misses in many styles.
+
+    Each sample is attacked at the largest budget that it still survives, so it pays for failure
+    once however many budgets there are. docs/search.md has the method.
+    """
+
+    norms = ("linf", "l2", "l1")
+    cumulative = True
+
+    def run(self, task: Task) -> None:
+        task.tally["samples"] += len(task.x)
+        if task.open_budget().any():
+            schedule = SCHEDULES[task.effort]
+            race = run_race(task, schedule)
+            _without_gradients(task, race, schedule.queries)
+            _without_limit(task)
+            task.tally[task.effort] += 1
+
+    def review(self, norm: str, tally: Counter[str]) -> Iterator[Finding]:
+        label = NORM_LABELS[norm]
+        more = "Run --effort standard." if tally["quick"] else "Try --effort thorough."
+        more = "" if tally["thorough"] else f" {more}"
+        if tally["masked"] > 0.2 * tally["probed"]:
+            evidence = (
+                f"In {label}, plain gradients made under 70% of the progress of smoothed ones on "
+                f"{tally['masked']} of {tally['probed']} probed samples."
+            )
+            if tally["quick"]:
+                message = f"{evidence} This model is too rugged for --effort quick.{more}"
+                yield Finding(id="too-rugged-for-quick", severity="warning", message=message)
+            else:
+                message = f"{evidence} The search used smoothing and restarts to get past this."
+                yield Finding(id="masked-gradients", severity="warning", message=message)
+        if breaks := tally["square"] + tally["misled"]:
+            serious = tally["misled"] > 0.02 * tally["samples"]
+            message = (
+                f"In {label}, random search broke {breaks} of {tally['samples']} samples where "
+                "gradients had failed, and was widened while it gained."
+            ) + serious * " The gradients mislead, so the true accuracy may be far lower."
+            yield Finding(
+                id="gradient-free-breaks",
+                severity="error" if serious else "warning",
+                message=message,
+            )
+        if tally["late"] and not tally["quick"]:
+            message = (
+                f"In {label}, the search was widened to its limit and its last round still broke "
+                f"{tally['late']} of {tally['samples']} samples.{more}"
+            )
+            yield Finding(id="search-not-converged", severity="warning", message=message)
+        if tally["unbroken"]:
+            serious = tally["unbroken"] > tally["unlimited"] / 2
+            message = (
+                f"In {label}, {tally['unbroken']} of {tally['unlimited']} survivors held even with "
+                "no limit on the budget. Either the model never changes its answer for them, or "
+                "its gradients mislead. Check it with --attack square."
+            )
+            yield Finding(
+                id="unbounded-budget-fails",
+                severity="error" if serious else "warning",
+                message=message,
+            )
+
+
+def _without_gradients(task: Task, race: Race, queries: tuple[int, ...]) -> None:
+    """Probe a few survivors by random search, and widen to those that its gains put in reach."""
+    before, clean = task.open_budget(), task.goal.margin(task.block.logits)
+    left, delta = race.best()
+    left = left.where(left.isfinite(), clean)
+    rows = before.nonzero()[:, 0]
+    rows = rows[left[rows].argsort(stable=True)]
+    rows = rows[:: max(len(rows) // (2 + len(before) // 32), 1)]
+    misled = False
+    for count, wider in zip(queries, (*queries[1:], sum(queries)), strict=True):
+        if not len(rows):
+            break
+        start, lowest, delta[rows] = square_search(task, rows, delta[rows], count)
+        gains = (start.clamp_min(0) - lowest.clamp_min(0)).nan_to_num(0, 0, 0)
+        if count == queries[0]:
+            misled = bool(gains.sum() > 0.25 * (clean[rows] - start).nan_to_num(0, 0, 0).sum())
+        left[rows] = lowest.where(lowest.isfinite(), 0)
+        rows = task.open_budget().nonzero()[:, 0]
+        if not misled:  # It is only finishing what gradients began, which is worth a small share.
+            rows = rows[left[rows].clamp_min(0) < 4 * gains.quantile(0.75)]
+            most = queries[1] * len(before) // (8 * wider)
+            rows = rows[left[rows].argsort(stable=True)][:most]
+    task.tally["misled" if misled else "square"] += int((task.open_budget() < before).sum())
+
+
+def _without_limit(task: Task) -> None:
+    """See that a few survivors do break once the budget no longer binds."""
+    bounds = task.threat.bounds
+    reach = task.threat.diameter(task.x.shape[1]) * (1 if bounds.finite else 100)
+    free, rows = replace(task, budgets=(reach * 1.01,)), task.open_budget().nonzero()[:8, 0]
+    styles = [Style(0.1, softness=0.5), Style(0.5, noise=0.2, softness=1.0, momentum=0.5)]
+    twice, style = rows.repeat(2), torch.arange(2, device=rows.device).repeat_interleave(len(rows))
+    start = torch.zeros_like(task.x[twice])
+    descend(free, Runs(twice, torch.full_like(twice, ANY), start, style, styles), 30)
+    task.tally["unlimited"] += len(rows)
+    task.tally["unbroken"] += int(free.open_budget()[rows].count_nonzero())

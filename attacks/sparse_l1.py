@@ -1,0 +1,28 @@
+"""Sparse L1 descent, after Tramer and Boneh (2019), with exact projection on ball and box."""
+
+import torch
+from pydantic import PositiveFloat, PositiveInt
+
+from robustcli import Attack, Task
+
+from .descent import Runs, Style, descend, first_steps
+
+
+class SparseL1(Attack):
+    """Steepest descent on the few values that the bounds let move.
+
+    It heads for the class that is nearest on the model's tangent, so its first step is already
+    the optimum for a linear model.
+    """
+
+    norms = ("l1",)
+
+    steps: PositiveInt = 12
+    stride: PositiveFloat = 1.0
+
+    def run(self, task: Task) -> None:
+        first = first_steps(task)
+        nearest = task.rows, (task.block.tangents.margins / first.rate.clamp_min(1e-30)).argmin(1)
+        rivals, start = task.block.tangents.rivals[nearest], first.delta[nearest]
+        style = Style(self.stride, softness=0.3)
+        descend(task, Runs(task.rows, rivals, start, torch.zeros_like(rivals), [style]), self.steps)

@@ -1,0 +1,33 @@
+"""Measure how much of a classifier's accuracy survives an adversary."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from robustcli.api import audit as audit
+    from robustcli.config import Config as Config
+    from robustcli.engine.attack import Attack as Attack
+    from robustcli.engine.task import Task as Task
+    from robustcli.errors import InputError as InputError
+    from robustcli.errors import RunError as RunError
+    from robustcli.report.record import Finding as Finding
+    from robustcli.report.record import Report as Report
+
+# Imported on first use, so that the command line starts without torch.
+_HOMES = {
+    "Attack": "engine.attack",
+    "Config": "config",
+    "Finding": "report.record",
+    "InputError": "errors",
+    "Report": "report.record",
+    "RunError": "errors",
+    "Task": "engine.task",
+    "audit": "api",
+}
+__all__ = ["Attack", "Config", "Finding", "InputError", "Report", "RunError", "Task", "audit"]
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'robustcli' has no attribute {name!r}")
+    return getattr(import_module(f"robustcli.{_HOMES[name]}"), name)

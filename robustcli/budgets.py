@@ -1,0 +1,54 @@
+"""Budgets as people type and read them."""
+
+import math
+import re
+from collections.abc import Iterable
+from fractions import Fraction
+
+NORM_LABELS = {"linf": "Linf", "l2": "L2", "l1": "L1"}
+MOST_BUDGETS = 1000
+
+_DECIMAL = r"[+-]?(?:\d{1,30}\.?\d{0,30}|\.\d{1,30})(?:[eE][+-]?\d{1,2})?"
+_NUMBER = re.compile(rf"\s*({_DECIMAL})\s*(?:/\s*({_DECIMAL})\s*)?")
+_RANGE = re.compile(r"(.+?)\.\.(.+):\s*(\d{1,9})\s*")
+
+
+def parse_number(text: str) -> Fraction:
+    """Exactly the value of `0.03`, `1e-3` or `8/255`."""
+    match = _NUMBER.fullmatch(text)
+    if not match or not Fraction(match[2] or 1):
+        raise ValueError(f"'{text.strip()}' is not a number. Write it like 0.03 or 8/255")
+    return Fraction(match[1]) / Fraction(match[2] or 1)
+
+
+def _expand(item: str) -> list[Fraction]:
+    if ".." not in item:
+        return [parse_number(item)]
+    match = _RANGE.fullmatch(item)
+    if not match or not 2 <= int(match[3]) <= MOST_BUDGETS:
+        raise ValueError(
+            f"'{item.strip()}' is not a range. Write FIRST..LAST:COUNT, like 0..8/255:17, "
+            f"with 2 to {MOST_BUDGETS} steps"
+        )
+    first, last, count = parse_number(match[1]), parse_number(match[2]), int(match[3])
+    return [first + (last - first) * step / (count - 1) for step in range(count)]
+
+
+def parse_budgets(value: object) -> tuple[float, ...]:
+    """Budgets in the order given, from a number, a text, or a list of either."""
+    items = value if isinstance(value, Iterable) and not isinstance(value, str) else [value]
+    parts = [part for item in items for part in str(item).split(",")]
+    budgets = [eps for part in parts[: MOST_BUDGETS + 1] for eps in _expand(part)]
+    if len(budgets) > MOST_BUDGETS:
+        raise ValueError(f"more than {MOST_BUDGETS} budgets were given. Give fewer")
+    if budgets and min(budgets) < 0:
+        raise ValueError(f"{float(min(budgets)):g} is negative. A budget is a distance: 0 or more")
+    return tuple(float(eps) for eps in budgets)
+
+
+def format_budget(eps: float) -> str:
+    """A short decimal where there is one, else grey levels such as `8/255` where those fit."""
+    decimal, levels = f"{eps:.6g}", f"{eps * 255:.4g}"
+    if float(decimal) != eps and math.isclose(float(levels), eps * 255, rel_tol=1e-12):
+        return f"{levels}/255"
+    return decimal

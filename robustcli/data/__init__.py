@@ -1,0 +1,1 @@
+"""A data spec becomes `Samples`, read block by block."""

@@ -1,0 +1,39 @@
+"""Two small Fashion-MNIST classifiers and 1,000 test images, shipped with the package."""
+
+from pathlib import Path
+
+from safetensors.torch import load_file
+from torch import nn
+
+FOLDER = Path(__file__).parent
+DATA = FOLDER / "fashion.npz"
+
+
+def network() -> nn.Module:
+    """The untrained architecture: (N, 1, 28, 28) pixels in [0, 1] to ten logits."""
+    return nn.Sequential(
+        nn.Conv2d(1, 16, kernel_size=5, stride=2, padding=2),
+        nn.ReLU(),
+        nn.Conv2d(16, 32, kernel_size=3, stride=2, padding=1),
+        nn.ReLU(),
+        nn.Flatten(),
+        nn.Linear(32 * 7 * 7, 96),
+        nn.ReLU(),
+        nn.Linear(96, 10),
+    )
+
+
+def _trained(name: str) -> nn.Module:
+    model = network()
+    model.load_state_dict(load_file(FOLDER / f"{name}.safetensors"))
+    return model.eval()
+
+
+def ordinary() -> nn.Module:
+    """Trained on clean images."""
+    return _trained("ordinary")
+
+
+def robust() -> nn.Module:
+    """Trained on PGD examples at Linf 0.1."""
+    return _trained("robust")

@@ -1,0 +1,1 @@
+"""Blocks of samples go through the attacks, and the ledger judges what they propose."""

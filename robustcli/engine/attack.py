@@ -1,0 +1,32 @@
+"""The base class of every attack, built in or plugged in."""
+
+from abc import abstractmethod
+from collections import Counter
+from collections.abc import Iterable
+from typing import ClassVar
+
+from pydantic import BaseModel, ConfigDict
+
+from robustcli.engine.task import Task
+from robustcli.report.record import Finding
+
+
+class Attack(BaseModel):
+    """Declare `norms`, add typed fields for parameters, and write `run`.
+
+    The first line of the docstring describes the attack in `robustcli attacks`.
+    """
+
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, defer_build=True)
+
+    norms: ClassVar[tuple[str, ...]]
+    # Whether it starts from what earlier attacks found, and its column includes their breaks.
+    cumulative: ClassVar[bool] = False
+
+    @abstractmethod
+    def run(self, task: Task) -> None:
+        """Search one block in one norm, passing candidates to `task.propose`."""
+
+    def review(self, norm: str, tally: Counter[str]) -> Iterable[Finding]:
+        """Findings about the whole run, from `task.tally` summed over its blocks."""
+        return ()

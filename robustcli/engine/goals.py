@@ -1,0 +1,80 @@
+"""What counts as success for an attack."""
+
+import math
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, replace
+from typing import Self
+
+import torch
+from torch import Tensor
+
+
+def _score(logits: Tensor, classes: Tensor) -> Tensor:
+    return logits.gather(1, classes[:, None])[:, 0]
+
+
+def _without(logits: Tensor, classes: Tensor) -> Tensor:
+    return logits.scatter(1, classes[:, None], -math.inf)
+
+
+@dataclass(frozen=True)
+class Goal(ABC):
+    """A goal for each sample of a block. It is reached where `margin` is below zero.
+
+    Margins include `slack`, so a tie, or a lead that rounding could undo, is not a success.
+    """
+
+    classes: Tensor
+    slack: Tensor
+
+    def __getitem__(self, rows: Tensor | slice) -> Self:
+        return replace(self, classes=self.classes[rows], slack=self.slack[rows])
+
+    @abstractmethod
+    def margin(self, logits: Tensor) -> Tensor:
+        """How far each row is from the goal, in logits, (N,)."""
+
+    @abstractmethod
+    def log_odds(self, logits: Tensor) -> Tensor:
+        """A smooth margin. Its gradient points along cross-entropy's, but never saturates."""
+
+    @abstractmethod
+    def rivals(self, logits: Tensor, most: int) -> Tensor:
+        """The classes through which the goal can be reached, likeliest first, (N, R)."""
+
+    @abstractmethod
+    def margin_to(self, logits: Tensor, rivals: Tensor) -> Tensor:
+        """How far each row is from reaching the goal through each of its `rivals`, (N, R)."""
+
+
+class WrongClass(Goal):
+    """Any prediction other than the label, which `classes` holds."""
+
+    def margin(self, logits: Tensor) -> Tensor:
+        return _score(logits, self.classes) - _without(logits, self.classes).amax(1) + self.slack
+
+    def log_odds(self, logits: Tensor) -> Tensor:
+        return _score(logits, self.classes) - _without(logits, self.classes).logsumexp(1)
+
+    def rivals(self, logits: Tensor, most: int) -> Tensor:
+        others = _without(logits.clamp_min(torch.finfo(logits.dtype).min), self.classes)
+        return others.topk(min(most, logits.shape[1] - 1)).indices
+
+    def margin_to(self, logits: Tensor, rivals: Tensor) -> Tensor:
+        return (_score(logits, self.classes) + self.slack)[:, None] - logits.gather(1, rivals)
+
+
+class TargetClass(Goal):
+    """A prediction of exactly the class in `classes`."""
+
+    def margin(self, logits: Tensor) -> Tensor:
+        return _without(logits, self.classes).amax(1) - _score(logits, self.classes) + self.slack
+
+    def log_odds(self, logits: Tensor) -> Tensor:
+        return _without(logits, self.classes).logsumexp(1) - _score(logits, self.classes)
+
+    def rivals(self, logits: Tensor, most: int) -> Tensor:
+        return self.classes[:, None]
+
+    def margin_to(self, logits: Tensor, rivals: Tensor) -> Tensor:
+        return self.margin(logits)[:, None]

@@ -1,0 +1,43 @@
+"""Choose budgets that span a model's accuracy curve, for a user who gave none."""
+
+import math
+from collections.abc import Mapping
+
+import numpy as np
+
+from robustcli.data.samples import Samples
+from robustcli.engine.blocks import BlockRun, Plan
+from robustcli.engine.ledger import Column
+from robustcli.models.classifier import Classifier
+from robustcli.plugins import build_attacks
+from robustcli.threats import Threat
+
+_ROUND = np.array([1, 1.5, 2, 3, 5, 7])
+_RUNGS = 4
+
+
+def _round_numbers(top: float) -> list[float]:
+    """Round numbers over the six decades below `top`."""
+    decade = math.ceil(math.log10(top))
+    numbers = [float(f"{m}e{e}") for e in range(decade - 6, decade) for m in _ROUND]
+    return [number for number in numbers if number < top]
+
+
+def choose_ladder(
+    model: Classifier, probe: Samples, threats: Mapping[str, Threat], seed: int
+) -> dict[str, tuple[float, ...]]:
+    """For each norm, round budgets from where few `probe` samples break to where most do."""
+    size = math.prod(probe.shape)
+    grids = {norm: _round_numbers(threat.diameter(size)) for norm, threat in threats.items()}
+    columns = {norm: Column(threats[norm], tuple(grid)) for norm, grid in grids.items()}
+    plan = Plan(build_attacks([{"name": "search"}]), columns, "quick", seed)
+    found = BlockRun(model, plan, probe, lambda _: None).run()[0].untargeted
+    ladder = {}
+    for norm, grid in grids.items():
+        distances = found.closest[norm][found.tried] if found.tried.any() else grid
+        places = np.searchsorted(grid, distances).clip(max=len(grid) - 1)
+        low, high = np.quantile(places, [0.15, 0.9], method="nearest")
+        high = max(high, _RUNGS - 1)
+        rungs = np.linspace(min(max(low - 1, 0), high - _RUNGS + 1), high, _RUNGS)
+        ladder[norm] = tuple(grid[round(rung)] for rung in rungs)
+    return ladder

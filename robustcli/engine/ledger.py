@@ -1,0 +1,110 @@
+"""Attacks propose, and the ledger judges. Every number in a report is read from it."""
+
+import math
+from collections import defaultdict
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from robustcli.engine.goals import Goal
+from robustcli.models.classifier import Classifier
+from robustcli.threats import Threat
+
+# An example this close outside a budget was meant to lie on it.
+_NEARLY = 1.002
+
+
+@dataclass(frozen=True)
+class Column:
+    """A threat and its budgets, in rising order."""
+
+    threat: Threat
+    budgets: tuple[float, ...]
+
+
+class Ledger:
+    """The verified examples for one block of samples and one goal.
+
+    Distances are float64, and infinite where nothing was found.
+    """
+
+    def __init__(
+        self, model: Classifier, x: Tensor, goal: Goal, columns: Mapping[str, Column]
+    ) -> None:
+        self.model, self.goal, self.columns = model, goal, columns
+        # A copy that no attack can alter, on a device that has float64.
+        self.x = x.to("cpu" if x.is_mps else x.device, copy=True)
+        self.closest = {norm: self._unknown() for norm in columns}
+        self.examples = {norm: self.x.clone() for norm in columns}
+        # By (norm, attack): that attack's own closest distance, and the values that it changed.
+        self.distance: dict[tuple[str, str], Tensor] = defaultdict(self._unknown)
+        self.changed: dict[tuple[str, str], Tensor] = defaultdict(self._unknown)
+
+    def _unknown(self) -> Tensor:
+        return self.x.new_full((len(self.x),), math.inf, dtype=torch.float64)
+
+    def judge(self, attack: str, norm: str, rows: Tensor, points: Tensor) -> Tensor:
+        """Record those of `points` that reach the goal for samples `rows`, and say which do."""
+        column = self.columns[norm]
+        rows, points = rows.to(self.x.device), points.detach().to(self.x)
+        points = points.clamp(column.threat.bounds.low, column.threat.bounds.high)
+        holds = self._holds(rows, points)
+        if holds.any():
+            rows, points = rows[holds], points[holds]
+            self._record(attack, norm, rows, points)
+            rows, points = self._pull_in(column, rows, points)
+            if (still := self._holds(rows, points)).any():
+                self._record(attack, norm, rows[still], points[still])
+        return holds
+
+    def _holds(self, rows: Tensor, points: Tensor) -> Tensor:
+        if not len(rows):
+            return torch.zeros_like(rows, dtype=torch.bool)
+        margin = self.goal[rows].margin(self.model.logits(points)).to(points.device)
+        return (margin < 0) & points.sum(1).isfinite()
+
+    def _pull_in(self, column: Column, rows: Tensor, points: Tensor) -> tuple[Tensor, Tensor]:
+        """Move the points that rounding left just outside a budget to just inside it."""
+        x = self.x[rows].double()
+        delta = points - x
+        size = column.threat.measure(delta)
+        budgets = size.new_tensor([0.0, *column.budgets])
+        eps = budgets[(torch.searchsorted(budgets, size) - 1).clamp_min(0)]
+        grain = column.threat.measure(points.abs() * 2**-23)
+        near = (
+            (eps > 0)
+            & (size <= eps * _NEARLY + grain)
+            & (self.closest[column.threat.name][rows] > eps)
+        )
+        x, delta = x[near], delta[near] * (eps / size * (1 - 1e-12))[near, None]
+        pulled = (x + delta).float()
+        rounded_out = (pulled - x).abs() > delta.abs()
+        return rows[near], torch.where(rounded_out, pulled.nextafter(x.float()), pulled)
+
+    def _record(self, attack: str, norm: str, rows: Tensor, points: Tensor) -> None:
+        delta = points.double() - self.x[rows]
+        # An example is an example in every norm, whichever one its attack had in mind.
+        for name, column in self.columns.items():
+            size = column.threat.measure(delta)
+            won = _improve(self.closest[name], rows, size)
+            self.examples[name][rows[won]] = points[won]
+            if name == norm:
+                won = _improve(self.distance[norm, attack], rows, size)
+                self.changed[norm, attack][rows[won]] = delta[won].count_nonzero(1).double()
+
+
+def _improve(best: Tensor, rows: Tensor, size: Tensor) -> Tensor:
+    """Lower `best[rows]` to `size` where that is less. Return one winning position for each row."""
+    least = best.scatter_reduce(0, rows, size, "amin")
+    wins = (size == least[rows]) & (size < best[rows])
+    best.copy_(least)
+    return winners(rows, wins, len(best))
+
+
+def winners(slots: Tensor, wins: Tensor, count: int) -> Tensor:
+    """One position where `wins` for each of `count` slots, so that a tie ends the same way twice."""
+    (places,) = wins.nonzero(as_tuple=True)
+    last = slots.new_full((count,), -1).scatter_reduce_(0, slots[places], places, "amax")
+    return last[last >= 0]

@@ -1,0 +1,159 @@
+"""What an attack is given: one block of samples, one threat, and a way to propose examples."""
+
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Literal
+
+import torch
+from torch import Tensor
+
+from robustcli.engine.goals import Goal
+from robustcli.engine.ledger import Ledger
+from robustcli.engine.randomness import Randomness
+from robustcli.models.classifier import Loss
+from robustcli.threats import Room, Threat
+
+Effort = Literal["quick", "standard", "thorough"]
+
+_RIVALS = 9
+# Soft slopes tell which rival is near far better than exact ones do on a rugged model.
+_TANGENT_SOFTNESS = 0.4
+
+
+@dataclass(frozen=True)
+class Tangents:
+    """The clean margin to each of a sample's leading rivals, (N, R), and its gradient."""
+
+    rivals: Tensor
+    margins: Tensor
+    gradients: Tensor
+
+
+@dataclass
+class Block:
+    """The samples of one block that a goal applies to, and what all attacks share about them."""
+
+    x: Tensor
+    logits: Tensor
+    ledger: Ledger
+
+    @cached_property
+    def tangents(self) -> Tangents:
+        """Computed once, for every attack and norm that asks."""
+        goal, model = self.ledger.goal, self.ledger.model
+        rivals = goal.rivals(self.logits, _RIVALS)
+        _, _, gradients = model.gradient(
+            self.x,
+            lambda logits, part: goal[part].margin_to(logits, rivals[part]),
+            model.coarse,
+            self.x.new_full((len(self.x),), _TANGENT_SOFTNESS),
+        )
+        return Tangents(rivals, goal.margin_to(self.logits, rivals), gradients)
+
+
+@dataclass
+class Task:
+    """One attack's job. Points are flat, (N, d), and `rows` are positions in `x`."""
+
+    block: Block
+    attack: str
+    threat: Threat
+    # Above zero, in rising order.
+    budgets: tuple[float, ...]
+    random: Randomness
+    effort: Effort
+    cumulative: bool
+    # Evidence for findings. It is summed over blocks and passed to `Attack.review`.
+    tally: Counter[str] = field(default_factory=Counter)
+
+    @property
+    def x(self) -> Tensor:
+        """The clean samples, all of which the model gets right. Do not change them."""
+        return self.block.x
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """The shape of one sample before it was flattened."""
+        return self.block.ledger.model.shape
+
+    @property
+    def goal(self) -> Goal:
+        """What counts as success. Index it by rows."""
+        return self.block.ledger.goal
+
+    @cached_property
+    def rows(self) -> Tensor:
+        """Every row."""
+        return torch.arange(len(self.x), device=self.x.device)
+
+    @cached_property
+    def room(self) -> Room:
+        """How far each value of `x` may move within the input bounds."""
+        return self.threat.bounds.around(self.x)
+
+    @property
+    def _distance(self) -> Tensor:
+        ledger, norm = self.block.ledger, self.threat.name
+        return ledger.closest[norm] if self.cumulative else ledger.distance[norm, self.attack]
+
+    @property
+    def distance(self) -> Tensor:
+        """Each sample's closest verified distance so far, or infinity."""
+        return self._distance.to(self.x)
+
+    @cached_property
+    def _ladder(self) -> Tensor:
+        return self._distance.new_tensor([0.0, *self.budgets])
+
+    def standing(self, eps: float) -> Tensor:
+        """The rows with no verified example within `eps`."""
+        return (self._distance > eps).nonzero()[:, 0].to(self.x.device)
+
+    def open_budget(self) -> Tensor:
+        """The largest budget that each sample still survives, or zero."""
+        below = torch.searchsorted(self._ladder, self._distance) - 1
+        return self._ladder[below.clamp_min_(0)].to(self.x)
+
+    def closest(self, norm: str) -> Tensor:
+        """The closest example that any attack has found in `norm`, or else the clean sample."""
+        return self.block.ledger.examples[norm].to(self.x.device)
+
+    def logits(self, points: Tensor, *, exact: bool = True) -> Tensor:
+        """Logits on the tuned path. Without `exact`, in low precision where that is safe."""
+        model = self.block.ledger.model
+        return model.estimate(points, model.fine if exact else model.coarse)
+
+    def gradient(
+        self,
+        rows: Tensor,
+        points: Tensor,
+        loss: Callable[[Goal, Tensor], Tensor],
+        *,
+        exact: bool = True,
+        softness: Tensor | None = None,
+    ) -> tuple[Tensor, Tensor]:
+        """`loss(goal, logits)` at each point, (N,), and its gradient, (N, d).
+
+        `softness`, (N,), smooths the gradient of each ReLU by that many deviations of its input.
+        """
+        goal = self.goal[rows]
+        return self.differentiate(
+            points, lambda logits, part: loss(goal[part], logits), exact=exact, softness=softness
+        )[1:]
+
+    def differentiate(
+        self, points: Tensor, loss: Loss, *, exact: bool = True, softness: Tensor | None = None
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        """Logits, loss and gradient, for a `loss(logits, part)` that slices its own data."""
+        model = self.block.ledger.model
+        return model.gradient(points, loss, model.fine if exact else model.coarse, softness)
+
+    def propose(self, rows: Tensor, points: Tensor) -> Tensor:
+        """Have one candidate for each of `rows` judged, and learn which ones reach the goal.
+
+        A candidate counts at every budget that it lies within. Rows may repeat.
+        """
+        holds = self.block.ledger.judge(self.attack, self.threat.name, rows, points.flatten(1))
+        return holds.to(self.x.device)

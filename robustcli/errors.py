@@ -1,0 +1,26 @@
+"""The two ways an audit stops early, and help with their wording."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+
+class InputError(ValueError):
+    """The user's input is wrong. The message names the cause and the fix."""
+
+
+class RunError(RuntimeError):
+    """The input was accepted, but the run could not finish."""
+
+
+def suggest(word: str, known: Iterable[str]) -> str:
+    """A sentence offering the known word nearest to `word`, or all of them."""
+    choices = sorted(known)
+    if nearest := get_close_matches(word.lower(), choices, n=1):
+        return f"Did you mean '{nearest[0]}'?"
+    return f"Choose from: {', '.join(choices)}." if choices else "There are none to choose from."
+
+
+def describe(error: BaseException) -> str:
+    """Someone else's exception, in one line."""
+    lines = str(error).strip().splitlines()
+    return f"{type(error).__name__}: {lines[0][:300]}" if lines else type(error).__name__

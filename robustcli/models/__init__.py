@@ -1,0 +1,1 @@
+"""A model spec becomes a `Classifier`: loading, preflight and the tuned path."""

@@ -1,0 +1,123 @@
+"""The one place that calls the model: batching, precision and the count of passes."""
+
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, field
+
+import torch
+from torch import Tensor
+
+from robustcli.errors import RunError
+from robustcli.models.kernels import Kernels
+from robustcli.models.outputs import Forward
+from robustcli.models.slopes import SoftSlopes
+
+# Maps the logits of a slice of the points to one value for each, or to several columns.
+Loss = Callable[[Tensor, slice], Tensor]
+
+
+def _padded(points: Tensor, most: int) -> Tensor:
+    """Repeat the last row up to one of a few sizes: kernels are built anew for each size."""
+    grain = max(4, 1 << max(len(points).bit_length() - 3, 0))
+    extra = min(-len(points) % grain, most - len(points))
+    return torch.cat([points, points[-1:].expand(extra, *points.shape[1:])]) if extra else points
+
+
+@dataclass
+class Classifier:
+    """A frozen model that takes flat float32 points, (N, d), and gives float32 logits."""
+
+    forward: Forward
+    shape: tuple[int, ...]
+    device: torch.device
+    batch_size: int
+    # Logit differences below this can come from the batch size alone.
+    rounding: float = 0.0
+    # The tuned paths, at full precision and at the lowest that is safe. None runs the model as is.
+    fine: Kernels | None = None
+    coarse: Kernels | None = None
+    deviations: list[float] = field(default_factory=list)
+    forward_passes: int = 0
+    backward_passes: int = 0
+
+    def logits(self, points: Tensor) -> Tensor:
+        """The model's own answer. Verdicts rest on this alone."""
+        return self.estimate(points, None)
+
+    def estimate(self, points: Tensor, kernels: Kernels | None) -> Tensor:
+        """Logits on a tuned path."""
+
+        def call(part: slice) -> list[Tensor]:
+            rows = points[part]
+            return [self._run(self._input(rows), kernels, None)[: len(rows)]]
+
+        return self._in_batches(call, len(points))[0]
+
+    def gradient(
+        self, points: Tensor, loss: Loss, kernels: Kernels | None, softness: Tensor | None = None
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        """Logits, the loss (N,) and its gradient (N, d). R loss columns give (N, R, d)."""
+
+        def call(part: slice) -> list[Tensor]:
+            rows = points[part]
+            soft = None if softness is None else _padded(softness[part], self.batch_size)
+            with torch.enable_grad():
+                leaf = self._input(rows).requires_grad_()
+                logits = self._run(leaf, kernels, soft)[: len(rows)]
+                value = loss(logits, part)
+                columns = value.view(len(rows), -1).sum(0).unbind()
+            slopes = [self._backward(c, leaf, c is not columns[-1])[: len(rows)] for c in columns]
+            gradient = slopes[0] if value.dim() == 1 else torch.stack(slopes, 1)
+            return [logits.detach(), value.detach(), gradient]
+
+        logits, value, gradient = self._in_batches(call, len(points))
+        return logits, value, gradient
+
+    def traced(self, x: Tensor) -> Tensor:
+        """Logits of shaped inputs with their graph, for libraries that differentiate a model."""
+        logits = self._run(x, None, None)
+        if logits.requires_grad:
+            logits.register_hook(self._count_backward)
+        return logits
+
+    def _count_backward(self, gradient: Tensor) -> None:
+        self.backward_passes += len(gradient)
+
+    def _input(self, rows: Tensor) -> Tensor:
+        return _padded(rows.detach().to(self.device), self.batch_size).reshape(-1, *self.shape)
+
+    def _run(self, x: Tensor, kernels: Kernels | None, softness: Tensor | None) -> Tensor:
+        self.forward_passes += len(x)
+        with ExitStack() as modes:
+            if kernels is not None:
+                if kernels.dtype != torch.float32:
+                    modes.enter_context(torch.autocast(self.device.type, kernels.dtype))
+                modes.enter_context(kernels)
+            if softness is not None:
+                modes.enter_context(SoftSlopes(softness, self.deviations))
+            logits = self.forward(x.clone())  # A model may edit its input.
+        return logits.float()
+
+    def _backward(self, total: Tensor, leaf: Tensor, again: bool) -> Tensor:
+        if not total.requires_grad:
+            return torch.zeros_like(leaf).flatten(1)
+        self.backward_passes += len(leaf)
+        (slope,) = torch.autograd.grad(total, leaf, retain_graph=again, materialize_grads=True)
+        return slope.nan_to_num(0.0, 0.0, 0.0).flatten(1)
+
+    def _in_batches(self, call: Callable[[slice], list[Tensor]], count: int) -> Sequence[Tensor]:
+        """Join the results of `call` over all rows, halving the batch when memory runs out."""
+        parts: list[list[Tensor]] = []
+        done = 0
+        while done < count:
+            try:
+                parts.append(call(slice(done, done + self.batch_size)))
+                done += self.batch_size
+            except (torch.OutOfMemoryError, MemoryError) as error:
+                if self.batch_size == 1:
+                    raise RunError(
+                        f"One input does not fit in the memory of {self.device}. "
+                        "Free some, or choose another --device."
+                    ) from error
+                self.batch_size = max(min(self.batch_size, count - done) // 2, 1)
+        return parts[0] if len(parts) == 1 else [torch.cat(one) for one in zip(*parts, strict=True)]

@@ -1,0 +1,1 @@
+"""The versioned record of an audit, and its views."""

@@ -1,0 +1,105 @@
+"""What every threat can do.
+
+Perturbations and gradients are (N, d), one flattened sample a row. Budgets are (N, 1).
+"""
+
+import math
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import ClassVar, Self
+
+import torch
+from torch import Tensor
+
+TINY = 1e-30
+
+
+@dataclass(frozen=True)
+class Room:
+    """How far each value may move before it meets a bound: `down` <= 0 <= `up`."""
+
+    down: Tensor
+    up: Tensor
+
+    def clip(self, delta: Tensor) -> Tensor:
+        """The nearest perturbation that respects the bounds."""
+        return delta.clamp(self.down, self.up)
+
+    def movable(self, delta: Tensor, gradient: Tensor) -> Tensor:
+        """The gradient at `delta`, zero wherever it pushes against a bound."""
+        # Scaled this far, any room at all exceeds the gradient. Masks are many times slower.
+        return gradient.clamp((self.down - delta).mul_(1e20), (self.up - delta).mul_(1e20))
+
+    def take(self, rows: Tensor) -> Self:
+        """The room of some rows."""
+        return type(self)(self.down.index_select(0, rows), self.up.index_select(0, rows))
+
+    def at(self, columns: Tensor) -> Self:
+        """The room of some values in each row."""
+        return type(self)(self.down.gather(1, columns), self.up.gather(1, columns))
+
+
+@dataclass(frozen=True)
+class Bounds:
+    """The range of legal input values, and the typical spread of values within it."""
+
+    low: float = -math.inf
+    high: float = math.inf
+    spread: float = 1.0
+
+    @property
+    def finite(self) -> bool:
+        """Whether there is a box at all."""
+        return math.isfinite(self.high - self.low)
+
+    @property
+    def span(self) -> float:
+        """The unit in which attacks size their noise: the box, or failing that the spread."""
+        return self.high - self.low if self.finite else self.spread
+
+    def around(self, x: Tensor) -> Room:
+        """The room that inputs `x` have."""
+        return Room(self.low - x, self.high - x)
+
+
+@dataclass(frozen=True)
+class Threat(ABC):
+    """The perturbations within a distance `eps` that keep the input inside `bounds`."""
+
+    name: ClassVar[str]
+    bounds: Bounds
+
+    @abstractmethod
+    def measure(self, delta: Tensor) -> Tensor:
+        """The size of each perturbation, (N,)."""
+
+    @abstractmethod
+    def project(self, delta: Tensor, room: Room, eps: Tensor) -> Tensor:
+        """The allowed perturbation nearest to `delta` in Euclidean distance."""
+
+    @abstractmethod
+    def steepest(self, gradient: Tensor, room: Room, eps: Tensor) -> Tensor:
+        """The allowed perturbation with the largest inner product with `gradient`."""
+
+    @abstractmethod
+    def direction(self, delta: Tensor, gradient: Tensor, room: Room, eps: Tensor) -> Tensor:
+        """An uphill move from `delta`, sized so that adding `eps` times it spends one budget."""
+
+    def step(
+        self, delta: Tensor, gradient: Tensor, room: Room, eps: Tensor, stride: float | Tensor
+    ) -> Tensor:
+        """One step of projected ascent, `stride` budgets long."""
+        move = self.direction(delta, gradient, room, eps)
+        return self.project(torch.addcmul(delta, move, eps * stride), room, eps)
+
+    def sample(self, noise: Tensor, room: Room, eps: Tensor) -> Tensor:
+        """A random perturbation that spends the budget, made from standard normal `noise`."""
+        return self.steepest(noise, room, eps)
+
+    def nudge(self, signs: Tensor, eps: Tensor, boldness: Tensor) -> Tensor:
+        """A trial move along a pattern of `signs`, for searches that have no gradient."""
+        return signs * (eps * boldness / self.measure(signs)[:, None].clamp_min(TINY))
+
+    def diameter(self, size: int) -> float:
+        """The distance at which an input of `size` values can become any other."""
+        return float(self.measure(torch.ones(1, size) * self.bounds.span))
