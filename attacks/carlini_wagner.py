@@ -20,6 +20,7 @@ from .descent import ANY, margins
 _WALL = 6.0  # The largest |w|: tanh is then within 1e-5 of a bound.
 _TRUST = 2.0  # The furthest that w moves in one step.
 _FLAT = 1e-6
+_STEPS = {"quick": 10, "standard": 20, "thorough": 60}
 
 # Slopes start this soft, and are exact after this share of the steps.
 _SOFTNESS, _SOFT_SHARE = 0.8, 0.65
@@ -36,7 +37,8 @@ class CarliniWagner(Attack):
 
     norms = ("l2",)
 
-    steps: PositiveInt = 20
+    # By default 10, 20 or 60, following the effort.
+    steps: PositiveInt | None = None
     f: Literal["hinge", "softplus"] = "hinge"
 
     def penalty(self, margin: Tensor) -> Tensor:
@@ -48,10 +50,14 @@ class CarliniWagner(Attack):
         rival, margin, gradient = _nearest_rival(task)
         delta, best = torch.zeros_like(x), torch.zeros_like(x)
         closest = torch.full_like(margin, torch.inf)
-        for step in range(self.steps):
-            done = step / self.steps
+        steps = self.steps or _STEPS[task.effort]
+        for step in range(steps):
+            done = step / steps
             rate = 0.65 - 0.6 * done if step else 1.0
-            last, delta = delta, variable.move(self._descent(task, delta, margin, gradient, rate)) - x
+            last, delta = (
+                delta,
+                variable.move(self._descent(task, delta, margin, gradient, rate)) - x,
+            )
             if step == 2:  # By now the nearest rival leads, unless another has come nearer.
                 rival = torch.full_like(rival, ANY)
             softness = _SOFTNESS * (1 - done / _SOFT_SHARE)
@@ -99,7 +105,8 @@ def _margin(goal: Goal, rival: Tensor, logits: Tensor, part: slice) -> Tensor:
 def _crossing(task: Task, delta: Tensor, margin: Tensor, gradient: Tensor) -> Tensor:
     """A wary guess at the distance where the line through each point meets the boundary."""
     miss = margin / (-torch.linalg.vecdot(gradient, delta)).clamp_min_(TINY)
-    return task.threat.measure(delta) * (1 + (1.5 * miss).where(miss > 0, miss.clamp_min(-0.2) / 2))
+    stretch: Tensor = 1 + (1.5 * miss).where(miss > 0, miss.clamp_min(-0.2) / 2)
+    return task.threat.measure(delta) * stretch
 
 
 def _nearest_rival(task: Task) -> tuple[Tensor, Tensor, Tensor]:

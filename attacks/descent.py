@@ -13,8 +13,6 @@ from robustcli.threats import Room
 
 # Values in one dense batch of runs: what a CPU's cache holds, or what keeps a GPU busy.
 _CPU_VALUES, _GPU_VALUES = 1 << 20, 1 << 26
-# The share of a run after which noise, softness and swell are gone.
-_FADE = 0.72
 # As a rival: whichever class gives way first.
 ANY = -1
 
@@ -38,7 +36,7 @@ class Style:
 
 @dataclass(frozen=True)
 class Runs:
-    """Descents to make: for each a sample, a rival, a first perturbation and a place in `styles`."""
+    """Descents to make: for each a sample, a rival, a start and a place in `styles`."""
 
     rows: Tensor
     rivals: Tensor
@@ -70,10 +68,11 @@ def first_steps(task: Task) -> Ends:
     return Ends(delta, removed / eps.clamp_min(1e-30))
 
 
-def descend(task: Task, runs: Runs, steps: int, *, exact: bool = False) -> Ends:
+def descend(task: Task, runs: Runs, steps: int, *, fade: float = 0.72, exact: bool = False) -> Ends:
     """Make each run at its sample's open budget, proposing every break on the way.
 
     When a sample breaks, its runs step down to its next budget, or stop if it has none.
+    Noise, softness and swell are gone after `fade` of the steps.
     """
     count, size = runs.start.shape
     ends = Ends(runs.start.clone(), runs.start.new_full((count,), -torch.inf))
@@ -81,7 +80,7 @@ def descend(task: Task, runs: Runs, steps: int, *, exact: bool = False) -> Ends:
     for ids in torch.arange(count, device=task.x.device).tensor_split(-(-count // most) or 1):
         ids = ids[task.open_budget()[runs.rows[ids]] > 0]
         if len(ids):
-            _Descent(task, runs, ids, ends, exact).run(steps)
+            _Descent(task, runs, ids, ends, exact).run(steps, fade)
     return ends
 
 
@@ -146,9 +145,9 @@ class _Descent:
             velocity=torch.zeros_like(delta),
         )
 
-    def run(self, steps: int) -> None:
+    def run(self, steps: int, fade: float) -> None:
         for step in range(steps + 1):
-            heat = max(1 - step / (_FADE * steps), 0)
+            heat = max(1 - step / (fade * steps), 0)
             point = self.live.x + self.live.delta
             if step < steps:
                 logits, gradient = self._look(point, heat)
@@ -156,7 +155,7 @@ class _Descent:
                 logits, gradient = self.task.logits(point), None
             hits = self._score(logits, heat)
             if gradient is not None:
-                self._move(gradient, 1 - step / steps, max(heat - 1 / (_FADE * steps), 0))
+                self._move(gradient, 1 - step / steps, max(heat - 1 / (fade * steps), 0))
             if len(hits) and not self._step_down(hits, point):
                 return
         self._hand_in(self.live.least.isfinite())

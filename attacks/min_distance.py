@@ -1,6 +1,6 @@
 """Shrink each sample's closest example, to find the distance to an error."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from torch import Tensor
 
@@ -19,17 +19,19 @@ class _Shrinking(Task):
     reach: float = 0.0
 
     def open_budget(self) -> Tensor:
-        return (self.distance * (1 - self.cut)).nan_to_num(posinf=self.reach)
+        return (self.distance * (1 - self.cut)).masked_fill(self.distance.isinf(), self.reach)
 
 
-# Each round, and the share that it tries to cut from the distance.
-_ROUNDS = (
-    (Round(20, 1.5, 1), 0.03),
-    (Round(30, 2.0, 2), 0.015),
-    (Round(40, 2.0, 2), 0.008),
-    (Round(60, 1.0, 1, exact=True), 0.003),
-    (Round(60, 0.0, 1, exact=True), 0.001),
-)
+# Each round, and the share that it tries to cut from the distance. A run that ends just short of
+# the boundary is carried to it by a line search, which costs far less than many small breaks.
+_WIDE = Round(14, share=1.2, tries=1, hope=40, evenness=2), 0.04
+_DEEP = Round(24, share=0.6, tries=2), 0.02
+_FINE = Round(36, share=0, tries=1, polish=1, exact=True), 0.005
+_ROUNDS = {
+    "quick": (_FINE,),
+    "standard": (_WIDE, _DEEP, _FINE),
+    "thorough": (*[_WIDE, _DEEP] * 8, _FINE, _FINE, _FINE),
+}
 
 
 class MinDistance(Attack):
@@ -45,13 +47,16 @@ class MinDistance(Attack):
         shrinking = _Shrinking(**{name: getattr(task, name) for name in Task.__dataclass_fields__})
         self._find_examples(shrinking)
         shrinking.cut = 0.05
+        if not shrinking.open_budget().any():
+            return
+        # Which rival is nearest depends on the budget, so come near the truth before choosing.
+        Race(shrinking).heats(wide=False)
         race = Race(shrinking)
-        race.heats(wide=True)
-        rounds = _ROUNDS[::2] if task.effort == "quick" else _ROUNDS
-        for plan, shrinking.cut in rounds:
-            more = 3 if task.effort == "thorough" else 1
-            race.retry(replace(plan, share=plan.share * more, tries=plan.tries * more))
-        rows = task.distance.isfinite().nonzero()[:, 0]
+        race.heats(wide=task.effort != "quick")
+        rows = shrinking.open_budget().nonzero()[:, 0]
+        for plan, shrinking.cut in _ROUNDS[task.effort]:
+            race.retry(plan)
+            line_search(task, rows, (task.x + race.best()[1])[rows], rounds=3)
         line_search(task, rows, task.closest(task.threat.name)[rows])
 
     def _find_examples(self, task: _Shrinking) -> None:
@@ -60,6 +65,5 @@ class MinDistance(Attack):
         task.cut, task.reach = 1.0, max((*task.budgets, limit / 1024))
         while task.distance.isinf().any() and task.reach < 2 * limit:
             task.reach *= 2
-            race = Race(task)
-            race.heats(wide=False)
+            Race(task).heats(wide=False)
         task.reach = 0.0

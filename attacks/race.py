@@ -1,5 +1,7 @@
 """A race between the rival classes of every sample, in which effort moves to the near misses."""
 
+import math
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -10,12 +12,17 @@ from robustcli import Task
 from robustcli.engine.ledger import winners
 
 from .descent import ANY, Runs, Style, descend, first_steps, margins
-from .styles import POLISH, retry_styles
+from .styles import POLISH, Portfolio
 
-_PLAIN, _SOFT = Style(1.0), Style(1.0, softness=0.45)
+_PLAIN, _SOFT, _BOLD = Style(1.0), Style(1.0, softness=0.45), Style(1.4, softness=0.3)
 _HEAT_STEPS = 4
 _PROBED = 24
-P = dict(floor=.3, c=2., a=1., any=1.2, wide=1., pol=.03, decay=.7, tiny=.015)
+_CLOSE = 0.04  # The widest gap, in typical rates, that short steps alone may close.
+
+
+def is_masked(tally: Counter[str]) -> bool:
+    """Whether smoothing made far more progress than plain gradients on many probed samples."""
+    return tally["masked"] > 0.2 * tally["probed"]
 
 
 @dataclass(frozen=True)
@@ -26,8 +33,12 @@ class Round:
     # The most runs in all, for each sample of the block, and the most for one rival.
     share: float
     tries: int
-    # The widest gap that is tried whatever earlier rounds gained, in typical rates.
-    reach: float = 0.3
+    # How many times the largest gain of earlier retries a gap may be.
+    hope: float = 5.0
+    # Added to every gap, in the same unit, to spread tries beyond the nearest misses.
+    evenness: float = 0.08
+    # The share of samples whose nearest miss may also be finished off with short, plain steps.
+    polish: float = 0.0
     exact: bool = False
 
 
@@ -39,7 +50,7 @@ class Race:
     """
 
     def __init__(self, task: Task) -> None:
-        self._task = task
+        self._task, self._portfolio = task, Portfolio(task.threat.name, task.x.device)
         first, rivals = first_steps(task), task.block.tangents.rivals
         self._rivals = torch.cat([rivals, torch.full_like(rivals[:, :1], ANY)], 1)
         self._clean = margins(task.goal, task.block.logits, self._rivals)
@@ -49,19 +60,26 @@ class Race:
         self._rate = torch.cat([first.rate, first.rate[task.rows, self._lead, None]], 1)
         # Until a pair has been run, its rate is only the tangent's guess.
         self._raced = torch.zeros_like(self._rivals, dtype=torch.bool)
+        # The retries of each pair at its present budget, and their steps.
         self._tries = torch.zeros_like(self._rivals)
-        # The rate that a typical sample's best pair reaches, and the widest gap worth a retry.
-        self._unit = self._horizon = 0.0
-        self._retried = False
+        self._steps = torch.zeros_like(self._rate)
+        # The rate that a typical sample reaches, and the most that a retry has lately added.
+        self._unit = self._gain = 0.0
 
     def gaps(self) -> Tensor:
         """(N, R + 1), infinite for samples with no open budget."""
         eps = self._task.open_budget()[:, None]
         return (self._clean / eps - self._rate).nan_to_num(torch.inf, torch.inf)
 
+    def _gaps_run(self) -> Tensor:
+        return self.gaps().masked_fill(~self._raced, torch.inf)
+
+    def _leader(self) -> Tensor:
+        return self._gaps_run().amin(1)
+
     def best(self) -> tuple[Tensor, Tensor]:
         """Each sample's least margin so far, and the perturbation that gave it."""
-        gap, column = self.gaps().masked_fill(~self._raced, torch.inf).min(1)
+        gap, column = self._gaps_run().min(1)
         left = (gap * self._task.open_budget()).nan_to_num(torch.inf, torch.inf)
         return left, self._delta[self._task.rows, column]
 
@@ -73,22 +91,24 @@ class Race:
         chosen = torch.zeros_like(self._raced)
         chosen.scatter_(1, gaps[:, :-1].argsort(dim=1, stable=True)[:, : 2 if wide else 1], True)
         chosen[:, -1] = True
-        rows, columns = (chosen & gaps.isfinite()).nonzero(as_tuple=True)
         live = task.open_budget().nonzero()[:, 0]
-        probed = live[:: -(-len(live) // _PROBED)].repeat(2)
-        self._open(rows, columns, probed)
+        probed = live[:: -(-len(live) // _PROBED)]
+        chosen[probed[::2]] |= wide  # To learn how wrong the tangents of far rivals are.
+        rows, columns = (chosen & gaps.isfinite()).nonzero(as_tuple=True)
+        self._open(rows, columns, probed.repeat(2))
         self._unit = max(float(self._rate[live, -1].nan_to_num(0, 0, 0).mean()), 1e-30)
-        self._horizon = P['floor'] * self._unit
+        self._gain = 0.07 * self._unit
         # A rival that was left out is in doubt if the tangents were ever as wrong as its handicap.
         gaps = self.gaps()
         wrong = (self._rate - guess)[:, :-1][self._raced[:, :-1] & gaps[:, :-1].isfinite()]
         if wide and len(wrong):
-            doubt = P['wide'] * max(float(wrong.quantile(0.98)), self._horizon)
-            leader = gaps.masked_fill(~self._raced, torch.inf).amin(1, keepdim=True)
-            doubtful = ~self._raced & (gaps - doubt < leader.clamp(0, 3 * self._unit))
+            doubt = max(1.2 * float(wrong.max()), 0.3 * self._unit)
+            leader = self._leader()[:, None]
+            doubtful = ~self._raced & (gaps - doubt < leader.clamp(0, 0.3 * self._unit))
             rows, columns = doubtful.nonzero(as_tuple=True)
-            self._run(rows, columns, torch.zeros_like(rows), [_SOFT], _HEAT_STEPS)
-        self._tries.zero_()
+            self._run(rows, columns, torch.zeros_like(rows), [_BOLD], _HEAT_STEPS)
+        if not is_masked(task.tally):
+            self._portfolio.lighten()
 
     def _warm_start(self) -> None:
         """Start the run on any rival from the closest L2 example, which C&W leaves for all."""
@@ -114,43 +134,46 @@ class Race:
 
     def retry(self, plan: Round) -> int:
         """Run again where a break is likeliest, in styles not yet used. Return the breaks."""
-        task, styles = self._task, (*retry_styles(self._task.threat.name), POLISH)
-        before, gaps = task.open_budget(), self.gaps()
-        rows, columns, tries = self._choose(gaps, plan)
-        # The run on any rival takes the styles in another order than the rival that it follows.
-        style = (tries + 2 * (self._rivals[rows, columns] == ANY)) % (len(styles) - 1)
-        if self._retried:
-            near = (gaps[:, :-1] < P['pol'] * self._unit) & self._raced[:, :-1]
-            more, others = near.nonzero()[: max(len(rows), 8)].unbind(1)
-            rows, columns = torch.cat([rows, more]), torch.cat([columns, others])
-            style = torch.cat([style, torch.full_like(more, len(styles) - 1)])
-        if not len(rows):
-            return 0
+        task, styles = self._task, self._portfolio.styles
+        before, leader = task.open_budget(), self._leader()
+        rows, columns, tries = self._choose(plan)
+        self._tries.index_put_((rows, columns), torch.ones_like(rows), accumulate=True)
+        self._steps.index_put_((rows, columns), leader.new_tensor(plan.steps), accumulate=True)
+        style = self._portfolio.deal(rows * self._rate.shape[1] + columns, tries)
+        if plan.polish:
+            gap, column = self._gaps_run().min(1)
+            close = gap.argsort(stable=True)[: math.ceil(plan.polish * len(gap))]
+            more = close[gap[close] < _CLOSE * self._unit].repeat_interleave(len(POLISH))
+            others = column[more]
+            finer = len(styles) + torch.arange(len(more), device=more.device) % len(POLISH)
+            rows, columns, style = map(torch.cat, ((rows, more), (columns, others), (style, finer)))
+            if plan.exact:  # Low precision may have flattered them. The polish measures them anew.
+                self._raced[more, others] = False
         old, known = self._rate[rows, columns], self._raced[rows, columns]
-        rates = self._run(rows, columns, style, styles, plan.steps, exact=plan.exact)
+        rates = self._run(rows, columns, style, styles + POLISH, plan.steps, exact=plan.exact)
+        counted = known & rates.isfinite()
+        self._portfolio.credit(style[counted], ((rates - old) / self._unit)[counted].clamp(0, 0.5))
         broke = task.open_budget() < before
-        # How much a retry can gain shows in how much retries have gained.
-        leader = gaps.masked_fill(~self._raced, torch.inf).amin(1).nan_to_num(0, 0)
-        gains = (leader[rows] - gaps[rows, columns] + rates - old).where(known & ~broke[rows], 0)
-        gain = float(torch.cat([gains.nan_to_num(0, 0, 0), leader[broke]]).max())
-        self._horizon = max(P['c'] * gain, P['decay'] * self._horizon)
-        self._retried = True
-        task.tally['log'] = task.tally['log'] + 0
-        LOG.setdefault(task.threat.name, []).append((f'H{self._horizon/self._unit:.1f}', len(rows), 0, int(broke.sum()), self.gaps().masked_fill(~self._raced, torch.inf).amin(1) / self._unit))
+        gains = (leader - self._leader().masked_fill(broke, 0)).nan_to_num(0, 0, 0)
+        gain = float(gains.max())
+        # Where no retry gains anything at all, there is one basin, and hope fades fast.
+        self._gain = max(gain, self._gain * (0.85 if gain > 0.003 * self._unit else 0.25))
         return int(broke.sum())
 
-    def _choose(self, gaps: Tensor, plan: Round) -> tuple[Tensor, Tensor, Tensor]:
-        """The most promising retries: a narrow gap, and few tries at this budget so far."""
-        tries = self._tries[:, :, None] + torch.arange(plan.tries, device=gaps.device)
-        gaps = gaps.clamp_min(0) + self._unit * (P['tiny'] + ~self._raced)
-        gaps[:, -1] *= P['any']
-        cost = (gaps[:, :, None] * (1 + tries) ** P['a']).flatten()
+    def _choose(self, plan: Round) -> tuple[Tensor, Tensor, Tensor]:
+        """The most promising retries: a narrow gap, and few steps spent on it so far."""
+        gain = self._gain
+        gaps = self.gaps().clamp_min_(0) + self._unit * (0.01 + ~self._raced) + plan.evenness * gain
+        again = torch.arange(plan.tries, device=gaps.device)
+        spent = (self._steps[:, :, None] + again * plan.steps) / 20
+        cost = (gaps[:, :, None] * (1 + spent)).flatten()
         standing = int(self._task.open_budget().count_nonzero())
-        most = int(plan.share * (standing + len(gaps)) / 2) + 2 * plan.tries
-        order = cost.argsort(stable=True)[:most]
-        order = order[cost[order] < max(self._horizon, plan.reach * self._unit)]
-        pairs = order // plan.tries
-        return pairs // gaps.shape[1], pairs % gaps.shape[1], tries.flatten()[order]
+        order = cost.argsort(stable=True)[
+            : int(plan.share * (standing + len(gaps)) / 2) + plan.tries
+        ]
+        order = order[cost[order] < plan.hope * gain]
+        rows, columns = order // plan.tries // gaps.shape[1], order // plan.tries % gaps.shape[1]
+        return rows, columns, self._tries[rows, columns] + order % plan.tries
 
     def _run(
         self,
@@ -168,7 +191,7 @@ class Race:
         before = task.open_budget()
         start = self._delta[rows, columns] if start is None else start
         runs = Runs(rows, self._rivals[rows, columns], start, style, styles)
-        ends = descend(task, runs, steps, exact=exact)
+        ends = descend(task, runs, steps, fade=self._portfolio.fade, exact=exact)
         lowered, ran = task.open_budget() < before, ends.rate.isfinite()
         rate, raced = self._rate.view(-1), self._raced.view(-1)
         # A guess gives way to a measurement, and so does a rate from a budget that has fallen.
@@ -177,7 +200,5 @@ class Race:
         rate.scatter_reduce_(0, pairs, ends.rate, "amax")
         won = winners(pairs, ran & (ends.rate == rate[pairs]), len(rate))
         self._delta[rows[won], columns[won]] = ends.delta[won]
-        self._tries.view(-1).index_add_(0, pairs, (style < len(retry_styles(task.threat.name))).long())
-        self._tries[lowered] = 0
+        self._tries[lowered], self._steps[lowered] = 0, 0
         return ends.rate
-LOG = {}

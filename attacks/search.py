@@ -10,8 +10,17 @@ from robustcli import Attack, Finding, Task
 from robustcli.budgets import NORM_LABELS
 
 from .descent import ANY, Runs, Style, descend
-from .race import Race, Round, LOG, P
+from .race import Race, Round, is_masked
 from .square import square_search
+
+
+@dataclass(frozen=True)
+class Stage:
+    """A round, repeated up to `most` times while it breaks over `pay` of the block's samples."""
+
+    plan: Round
+    most: int = 1
+    pay: float = 0.0
 
 
 @dataclass(frozen=True)
@@ -20,49 +29,45 @@ class Schedule:
 
     # Whether the heats take in every rival that is in doubt.
     wide: bool
-    rounds: tuple[Round, ...]
-    # Repeated until `patience` in a row break nothing, `most_extra` times at most.
-    extra: Round
-    patience: int
-    most_extra: int
+    stages: tuple[Stage, ...]
     # Gradient-free queries in each ever narrower round, the probe first.
     queries: tuple[int, ...]
 
 
+# Many short runs find other basins, and then a few long ones reach the bottom of the best.
 SCHEDULES = {
-    "quick": Schedule(False, (), Round(10, 0.25, 1, 1), 1, 1, (32, 400)),
+    "quick": Schedule(False, (Stage(Round(12, share=0.2, tries=1, hope=8)),), (24, 200)),
     "standard": Schedule(
         True,
-        (Round(14, 1.2, 1, 4), Round(26, 0.8, 2), Round(40, 0.5, 3)),
-        Round(48, 0.3, 4, exact=True),
-        1,
-        4,
+        (
+            Stage(Round(14, share=1.2, tries=1, hope=40, evenness=2)),
+            Stage(Round(18, share=1.2, tries=3, hope=8, evenness=0.5), most=2, pay=0.03),
+            Stage(Round(36, share=0.6, tries=3, polish=0.1)),
+            Stage(Round(48, share=0.3, tries=4, polish=0.1, exact=True), most=4),
+        ),
         (48, 300, 1500, 3200),
     ),
     "thorough": Schedule(
         True,
-        (Round(16, 4, 1, 8), Round(16, 10, 6, 8), Round(32, 5, 4, 3), Round(60, 2, 4, 1), Round(100, 1, 6, 1, exact=True)),
-        Round(100, 0.8, 6, 1, exact=True),
-        2,
-        6,
-        (400, 1500, 5000, 10_000),
+        (
+            Stage(Round(16, share=4, tries=1, hope=100, evenness=5)),
+            Stage(Round(16, share=7, tries=6, hope=40, evenness=1), most=3, pay=0.01),
+            Stage(Round(32, share=4, tries=4, hope=20, evenness=0.3), most=2),
+            Stage(Round(60, share=2, tries=4, hope=15, polish=0.5), most=2),
+            Stage(Round(100, share=0.7, tries=6, hope=15, polish=0.5, exact=True), most=5),
+        ),
+        (200, 1500, 5000, 10_000),
     ),
 }
 
 
-def run_race(task: Task, schedule: Schedule) -> Race:
-    """Run the heats and the rounds, and go on while they yield."""
-    race = Race(task)
-    LOG[task.threat.name] = []
+def _race(task: Task, schedule: Schedule) -> Race:
+    race, breaks = Race(task), 0
     race.heats(wide=schedule.wide)
-    for plan in schedule.rounds:
-        race.retry(plan)
-    dry = breaks = 0
-    for _ in range(schedule.most_extra):
-        breaks = race.retry(schedule.extra)
-        dry = 0 if breaks else dry + 1
-        if dry == schedule.patience:
-            break
+    for stage in schedule.stages:
+        for _ in range(stage.most):
+            if (breaks := race.retry(stage.plan)) <= stage.pay * len(task.x):
+                break
     task.tally["late"] += breaks
     return race
 
@@ -81,7 +86,7 @@ class Search(Attack):
         task.tally["samples"] += len(task.x)
         if task.open_budget().any():
             schedule = SCHEDULES[task.effort]
-            race = run_race(task, schedule)
+            race = _race(task, schedule)
             _without_gradients(task, race, schedule.queries)
             _without_limit(task)
             task.tally[task.effort] += 1
@@ -90,7 +95,7 @@ class Search(Attack):
         label = NORM_LABELS[norm]
         more = "Run --effort standard." if tally["quick"] else "Try --effort thorough."
         more = "" if tally["thorough"] else f" {more}"
-        if tally["masked"] > 0.2 * tally["probed"]:
+        if is_masked(tally):
             evidence = (
                 f"In {label}, plain gradients made under 70% of the progress of smoothed ones on "
                 f"{tally['masked']} of {tally['probed']} probed samples."
@@ -151,7 +156,7 @@ def _without_gradients(task: Task, race: Race, queries: tuple[int, ...]) -> None
         left[rows] = lowest.where(lowest.isfinite(), 0)
         rows = task.open_budget().nonzero()[:, 0]
         if not misled:  # It is only finishing what gradients began, which is worth a small share.
-            rows = rows[left[rows].clamp_min(0) < 4 * gains.quantile(0.75)]
+            rows = rows[left[rows].clamp_min(0) < 2.5 * gains.quantile(0.75)]
             most = queries[1] * len(before) // (8 * wider)
             rows = rows[left[rows].argsort(stable=True)][:most]
     task.tally["misled" if misled else "square"] += int((task.open_budget() < before).sum())

@@ -7,6 +7,8 @@ from robustcli import Attack, Task
 
 from .descent import Runs, Style, descend, first_steps
 
+_STEPS = {"quick": 5, "standard": 12, "thorough": 40}
+
 
 class SparseL1(Attack):
     """Steepest descent on the few values that the bounds let move.
@@ -17,12 +19,14 @@ class SparseL1(Attack):
 
     norms = ("l1",)
 
-    steps: PositiveInt = 12
+    # By default 5, 12 or 40, following the effort.
+    steps: PositiveInt | None = None
     stride: PositiveFloat = 1.0
 
     def run(self, task: Task) -> None:
         first = first_steps(task)
         nearest = task.rows, (task.block.tangents.margins / first.rate.clamp_min(1e-30)).argmin(1)
         rivals, start = task.block.tangents.rivals[nearest], first.delta[nearest]
+        steps = self.steps or _STEPS[task.effort]
         style = Style(self.stride, softness=0.3)
-        descend(task, Runs(task.rows, rivals, start, torch.zeros_like(rivals), [style]), self.steps)
+        descend(task, Runs(task.rows, rivals, start, torch.zeros_like(rivals), [style]), steps)

@@ -73,8 +73,8 @@ def _attack(value: object) -> dict[str, Any]:
     if isinstance(value, Mapping):
         if isinstance(value.get("name"), str):
             return dict(value)
-        if len(value) == 1 and isinstance(settings := next(iter(value.values())) or {}, dict):
-            return {"name": str(next(iter(value)))} | settings
+        if len(value) == 1 and isinstance(inner := next(iter(value.values())) or {}, dict):
+            return {"name": str(next(iter(value)))} | inner
     raise ValueError(f"{value!r} is not an attack. Write NAME, or {{name: NAME, KEY: VALUE}}")
 
 

@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
+from linear import Linear
 from typer.testing import CliRunner
 
-from linear import Linear
 from robustcli.cli import app
 
 MODEL_FILE = """

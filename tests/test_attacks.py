@@ -5,13 +5,13 @@ import math
 import numpy as np
 import pytest
 import torch
+from linear import Apply, Linear, accuracies, read_samples
+from robustcli.attacks.apgd import checkpoints
+from robustcli.attacks.carlini_wagner import CarliniWagner
 from scipy.optimize import minimize
 
 import robustcli
-from linear import Apply, Linear, accuracies, read_samples
 from robustcli import demo
-from robustcli.attacks.apgd import checkpoints
-from robustcli.attacks.carlini_wagner import CarliniWagner
 
 NAMED = [("fgsm", "linf"), ("cw", "l2"), ("cw,f=softplus", "l2"), ("sparse-l1", "l1")]
 PUBLISHED = [

@@ -4,9 +4,8 @@ import sys
 
 import numpy as np
 import pytest
-from scipy.stats import binomtest
-
 from linear import read_samples
+from scipy.stats import binomtest
 
 
 def test_help_loads_no_torch():

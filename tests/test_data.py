@@ -3,9 +3,9 @@ import tracemalloc
 import numpy as np
 import pytest
 import torch
+from linear import Apply, Linear, accuracies, read_samples
 
 import robustcli
-from linear import Apply, Linear, accuracies, read_samples
 from robustcli import InputError
 from robustcli.data.ranges import settle_bounds
 from robustcli.data.samples import open_samples

@@ -3,10 +3,10 @@
 import numpy as np
 import pytest
 import torch
+from linear import ORDERS, Apply, accuracies, read_samples
 from torch import nn
 
 import robustcli
-from linear import ORDERS, Apply, accuracies, read_samples
 from robustcli import demo
 from robustcli.engine.goals import WrongClass
 from robustcli.engine.ledger import Column, Ledger

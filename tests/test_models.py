@@ -5,10 +5,10 @@ import itertools
 
 import pytest
 import torch
+from linear import Apply, accuracies
 from torch import nn
 
 import robustcli
-from linear import Apply, accuracies
 from robustcli import InputError, demo
 from robustcli.models.preflight import prepare
 from robustcli.models.slopes import SoftSlopes

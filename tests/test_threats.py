@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
 import torch
+from linear import ORDERS
 from scipy.optimize import brentq, linprog
 
-from linear import ORDERS
 from robustcli.threats import THREATS, Bounds
 
 BOXES = [Bounds(0, 1), Bounds(-2, 3), Bounds()]

@@ -1,6 +1,5 @@
 """The command line. Commands import what they need when they run, so help starts at once."""
 
-from importlib import metadata
 from typing import Annotated
 
 import typer
@@ -15,6 +14,8 @@ app.command()(attacks.attacks)
 
 def _show_version(asked: bool) -> None:
     if asked:
+        from importlib import metadata
+
         typer.echo(f"robustcli {metadata.version('robustcli')}")
         raise typer.Exit
 

@@ -104,7 +104,7 @@ def _improve(best: Tensor, rows: Tensor, size: Tensor) -> Tensor:
 
 
 def winners(slots: Tensor, wins: Tensor, count: int) -> Tensor:
-    """One position where `wins` for each of `count` slots, so that a tie ends the same way twice."""
+    """One position where `wins` for each of `count` slots, so that ties end the same way."""
     (places,) = wins.nonzero(as_tuple=True)
     last = slots.new_full((count,), -1).scatter_reduce_(0, slots[places], places, "amax")
     return last[last >= 0]

@@ -3,6 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
+from functools import reduce
 from typing import TypeVar
 
 import numpy as np
@@ -46,7 +47,7 @@ class Outcome:
     def robust(self, budgets: Iterable[tuple[str, float]]) -> NDArray[np.bool_]:
         """Which samples are right when clean and unbroken at all of `budgets`."""
         unbroken = [self.untargeted.closest[norm] > eps for norm, eps in budgets]
-        return np.all([self.untargeted.tried, *unbroken], axis=0)
+        return reduce(np.logical_and, unbroken, self.untargeted.tried)
 
 
 def _stack(parts: Sequence[dict[_Name, Floats]]) -> dict[_Name, Floats]:

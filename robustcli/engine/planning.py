@@ -49,5 +49,6 @@ def make_plan(
         if max(budgets) > 1e9 * bounds.span or 0 < min(budgets - {0}, default=math.inf) < 1e-12:
             raise InputError(f"A budget in {norm} is far from the scale of the data. Check it.")
         columns[norm] = Column(threat(bounds), tuple(sorted(budgets)))
-    aim = config.target if config.target is not None else "next" if config.targeted else None
-    return Plan(attacks, columns, config.effort, config.seed, aim)
+    if config.targeted and config.target is None:
+        return Plan(attacks, columns, config.effort, config.seed, "next")
+    return Plan(attacks, columns, config.effort, config.seed, config.target)

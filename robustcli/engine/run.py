@@ -26,6 +26,12 @@ Progress = Callable[[float], None]
 
 _PREFLIGHT_SAMPLES = 16
 _LADDER_SAMPLES = 40
+_NO_SEARCH = Finding(
+    id="no-search",
+    severity="warning",
+    message="Only the named attacks ran, so the worst case may overstate robustness. "
+    "Add --attack search for a number to rely on.",
+)
 
 
 def run_audit(
@@ -51,7 +57,9 @@ def run_audit(
         probe = samples.draw(_PREFLIGHT_SAMPLES, 0).inputs()
         classifier, classes, findings = prepare(module, probe, device, config.batch_size)
         _check_classes(samples, config.target, classes)
-        folder = config.out and stack.enter_context(ResultFolder(config.out, config.save_examples))
+        folder = None
+        if config.out:
+            folder = stack.enter_context(ResultFolder(config.out, config.save_examples))
         if not plan.columns:
             norms = [n for n in THREATS if any(n in attack.norms for attack in attacks.values())]
             threats = {norm: THREATS[norm](bounds) for norm in norms}
@@ -59,6 +67,8 @@ def run_audit(
             listed = choose_ladder(classifier, few, threats, config.seed)
             plan = make_plan(config, attacks, listed, bounds)
             findings.append(_ladder_finding(listed))
+        if not any(attack.cumulative for attack in attacks.values()):
+            findings.append(_NO_SEARCH)
         classifier.forward_passes = classifier.backward_passes = 0
         outcome = _attack_blocks(classifier, plan, samples, folder, progress or (lambda _: None))
         report = summarise(config, plan, listed, outcome, classifier, findings)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 import torch
 from torch import Tensor
@@ -36,7 +36,8 @@ class Classifier:
     # The tuned paths, at full precision and at the lowest that is safe. None runs the model as is.
     fine: Kernels | None = None
     coarse: Kernels | None = None
-    deviations: list[float] = field(default_factory=list)
+    # What soft slopes are scaled by. None if the model cannot run with them.
+    deviations: list[float] | None = None
     forward_passes: int = 0
     backward_passes: int = 0
 
@@ -93,7 +94,7 @@ class Classifier:
                 if kernels.dtype != torch.float32:
                     modes.enter_context(torch.autocast(self.device.type, kernels.dtype))
                 modes.enter_context(kernels)
-            if softness is not None:
+            if softness is not None and self.deviations is not None:
                 modes.enter_context(SoftSlopes(softness, self.deviations))
             logits = self.forward(x.clone())  # A model may edit its input.
         return logits.float()

@@ -26,7 +26,7 @@ def choose_device(name: str | None) -> torch.device:
 def has_fast_bfloat16(device: torch.device) -> bool:
     """Whether the hardware multiplies in bfloat16, rather than emulating it."""
     if device.type == "cuda":
-        return torch.cuda.is_bf16_supported(including_emulation=False)
+        return bool(torch.cuda.is_bf16_supported(including_emulation=False))
     return device.type == "cpu" and bool(torch.cpu._is_avx512_bf16_supported())
 
 

@@ -58,9 +58,10 @@ def before_softmax(forward: Forward) -> Forward:
     def logits(x: Tensor) -> Tensor:
         with _SoftmaxWatch() as watch:
             probabilities = forward(x)
-        if watch.before is not None and watch.after is not None:
-            if watch.after.shape == probabilities.shape and watch.after.equal(probabilities):
-                return watch.before
+        before: Tensor | None = watch.before
+        after = watch.after
+        if before is not None and after is not None and after.equal(probabilities):
+            return before
         return probabilities.clamp_min(1e-38).log()
 
     return logits

@@ -25,7 +25,7 @@ def prepare(
     module: nn.Module, probe: Tensor, device: torch.device, batch_size: int | None
 ) -> tuple[Classifier, int, list[Finding]]:
     """The classifier, its number of classes and what was found, from shaped `probe` inputs."""
-    doubles = any(p.dtype == torch.float64 for p in (*module.parameters(),))
+    doubles = any(p.dtype == torch.float64 for p in module.parameters())
     dtype = torch.float64 if doubles else torch.float32
 
     def forward(x: Tensor) -> Tensor:
@@ -45,7 +45,13 @@ def prepare(
     model.batch_size = batch_size or 1 << (max(fitting, 4).bit_length() - 1)
     if not doubles:
         _tune(model, points, logits, gradient)
-    _soften(model, points)
+    if (dead := int((~_soften(model, points, gradient).any(1)).sum())) > len(points) / 2:
+        message = (
+            f"The model's gradient is zero for {dead} of {len(points)} probed samples, so only "
+            "random search can attack it and the true accuracy may be far lower. Look for "
+            "detach, no_grad or a conversion to integers in its forward pass."
+        )
+        findings.append(Finding(id="no-gradient", severity="error", message=message))
     return model, scores.shape[1], findings
 
 
@@ -125,11 +131,16 @@ def _tune(model: Classifier, points: Tensor, logits: Tensor, gradient: Tensor) -
 
     if agrees(fine := Kernels(torch.float32, logits.shape[1]), 0.01):
         model.fine = model.coarse = fine
-    if has_fast_bfloat16(model.device):
-        if agrees(coarse := Kernels(torch.bfloat16, logits.shape[1]), 0.3):
-            model.coarse = coarse
+    coarse = Kernels(torch.bfloat16, logits.shape[1])
+    if has_fast_bfloat16(model.device) and agrees(coarse, 0.3):
+        model.coarse = coarse
 
 
-def _soften(model: Classifier, points: Tensor) -> None:
-    """Measure the deviations that soft slopes are scaled by, once, on clean samples."""
-    model.gradient(points, _lead, model.fine, points.new_ones(len(points)))
+def _soften(model: Classifier, points: Tensor, gradient: Tensor) -> Tensor:
+    """Measure what soft slopes are scaled by, once, and return the best gradient to be had."""
+    model.deviations = []
+    try:
+        return model.gradient(points, _lead, model.fine, points.new_ones(len(points)))[2]
+    except Exception:  # Noise still smooths a model that soft slopes do not fit.
+        model.deviations = None
+        return gradient

@@ -20,12 +20,10 @@ def _named(names: str) -> set[object]:
 
 _RELUS = _named("relu relu_")
 _CURVES = _named(
-    "celu elu gelu hardsigmoid hardswish hardtanh leaky_relu mish relu6 selu"
-) | _named("sigmoid sign silu softplus tanh")
+    "celu elu gelu hardsigmoid hardswish hardtanh leaky_relu mish relu6 selu sigmoid sign silu "
+    "softplus tanh"
+)
 _ROUNDINGS = _named("ceil floor round trunc")
-# A secant over this many widths to each side smooths about as much as the ReLU's logistic.
-_SECANT_WIDTHS = 2.5
-KS = dict(sec=1.5, pool=0.0)
 
 
 class _Sloped(torch.autograd.Function):
@@ -58,41 +56,46 @@ class SoftSlopes(TorchFunctionMode):
         self, func: Callable[..., Any], types: object, args: Any = (), kwargs: Any = None
     ) -> Any:
         kwargs = kwargs or {}
-        if func in _ROUNDINGS and args:
-            return _Sloped.apply(args[0], lambda z: func(z, **kwargs), args[0].new_ones(()))
-        if func is functional.max_pool2d and KS["pool"]:
-            z = args[0]
-            hard = func(*args, **kwargs)
-            mean = functional.avg_pool2d(z, args[1], kwargs.get("stride"), kwargs.get("padding", 0))
-            share = (self._softness * KS["pool"]).clamp_max(1).to(z.dtype).view(-1, 1, 1, 1)
-            gap = mean - hard
-            return hard + share * (gap - gap.detach())
-        if (func not in _RELUS and func not in _CURVES) or not args or not args[0].requires_grad:
+        if not args or not getattr(args[0], "requires_grad", False):
             return func(*args, **kwargs)
-        z, in_place = args[0], kwargs.pop("inplace", func.__name__.endswith("_"))
-        plain, width = z.detach(), self._width(z)
-        if func in _RELUS:
-            value: Callable[[Tensor], Tensor] = torch.relu
-            slope = (plain * width.clamp_min_(1e-30).reciprocal_().to(z.dtype)).sigmoid_()
-        else:
+        if func in _RELUS or func in _CURVES:
+            return self._activation(func, *args, **kwargs)
+        if func in _ROUNDINGS:
+            return _Sloped.apply(args[0], lambda z: func(z, **kwargs), args[0].new_ones(()))
+        if func is functional.max_pool2d and kwargs.get("dilation") in (1, (1, 1)):
+            return self._max_pool(*args, **kwargs)
+        return func(*args, **kwargs)
 
-            def value(z: Tensor) -> Tensor:
-                curved: Tensor = func(z.clone() if True in args[1:] else z, *args[1:], **kwargs)
-                return curved
-
-            width = (
-                (width * KS["sec"]).clamp_min_(self._deviations[self._calls - 1] / 20).to(z.dtype)
-            )
-            slope = (value(plain + width) - value(plain - width)).div_(2 * width)
-        result = _Sloped.apply(z, value, slope)
-        return z.copy_(result) if in_place else result
-
-    def _width(self, z: Tensor) -> Tensor:
-        """How far to smooth the activation that is being called, shaped to broadcast with `z`."""
+    def _activation(
+        self, func: Callable[..., Tensor], z: Tensor, *rest: Any, **kwargs: Any
+    ) -> Tensor:
+        in_place = kwargs.pop("inplace", func.__name__.endswith("_"))
         if self._calls == len(self._deviations):
             self._deviations.append(max(float(z.detach().float().std(correction=0)), 1e-20))
-        width = self._softness * self._deviations[self._calls]
+        plain, deviation = z.detach(), self._deviations[self._calls]
+        width = self._by_row(z) * deviation
         self._calls += 1
-        if z.shape[:1] != width.shape:  # The first axis is not the batch.
-            width = width.mean(0, keepdim=True)
-        return width.view(-1, *[1] * (z.dim() - 1))
+
+        def value(z: Tensor) -> Tensor:
+            return z.relu() if func in _RELUS else func(z, *rest, **kwargs)
+
+        if func in _RELUS:
+            slope = (plain * width.clamp_min_(1e-30).reciprocal_().to(z.dtype)).sigmoid_()
+        else:  # Any other curve gets the slope of a secant.
+            width = (1.5 * width).clamp_min_(deviation / 20).to(z.dtype)
+            slope = (value(plain + width) - value(plain - width)).div_(2 * width)
+        result: Tensor = _Sloped.apply(z, value, slope)
+        return z.copy_(result) if in_place else result
+
+    def _max_pool(self, z: Tensor, size: Any, **kwargs: Any) -> Tensor:
+        """The maximum, with part of its gradient shared among the values that lost."""
+        top: Tensor = functional.max_pool2d(z, size, **kwargs)
+        window = {key: kwargs[key] for key in ("stride", "padding", "ceil_mode") if key in kwargs}
+        gap = functional.avg_pool2d(z, size, **window) - top
+        return top.addcmul(gap - gap.detach(), (1.5 * self._by_row(z)).clamp_max(1).to(z.dtype))
+
+    def _by_row(self, z: Tensor) -> Tensor:
+        """The softness, shaped to broadcast with `z`."""
+        batch_first = z.shape[:1] == self._softness.shape
+        softness = self._softness if batch_first else self._softness.mean()
+        return softness.view(*softness.shape, *[1] * (z.dim() - softness.dim()))

@@ -1,0 +1,1 @@
+"""Races against peers, run with `python -m benchmarks`. They are not part of the package."""
