@@ -14,7 +14,7 @@ from robustcli.engine.ledger import winners
 from .descent import ANY, Runs, Style, descend, first_steps, margins
 from .styles import POLISH, Portfolio
 
-_PLAIN, _SOFT, _BOLD = Style(1.0), Style(1.0, softness=0.45), Style(1.4, softness=0.3)
+_PLAIN, _SOFT = Style(1.0), Style(1.0, softness=0.45)
 _HEAT_STEPS = 4
 _PROBED = 24
 _CLOSE = 0.04  # The widest gap, in typical rates, that short steps alone may close.
@@ -50,7 +50,9 @@ class Race:
     """
 
     def __init__(self, task: Task) -> None:
-        self._task, self._portfolio = task, Portfolio(task.threat.name, task.x.device)
+        self._task = task
+        # Until the probe has spoken, assume the worst.
+        self._portfolio = Portfolio(task.threat.name, task.x.device, masked=True)
         first, rivals = first_steps(task), task.block.tangents.rivals
         self._rivals = torch.cat([rivals, torch.full_like(rivals[:, :1], ANY)], 1)
         self._clean = margins(task.goal, task.block.logits, self._rivals)
@@ -63,8 +65,8 @@ class Race:
         # The retries of each pair at its present budget, and their steps.
         self._tries = torch.zeros_like(self._rivals)
         self._steps = torch.zeros_like(self._rate)
-        # The rate that a typical sample reaches, and the most that a retry has lately added.
-        self._unit = self._gain = 0.0
+        # The rate that a typical sample reaches, and the most that a retry may add to each.
+        self._unit, self._gain = 0.0, torch.zeros_like(self._rate[:, 0])
 
     def gaps(self) -> Tensor:
         """(N, R + 1), infinite for samples with no open budget."""
@@ -93,22 +95,24 @@ class Race:
         chosen[:, -1] = True
         live = task.open_budget().nonzero()[:, 0]
         probed = live[:: -(-len(live) // _PROBED)]
-        chosen[probed[::2]] |= wide  # To learn how wrong the tangents of far rivals are.
-        rows, columns = (chosen & gaps.isfinite()).nonzero(as_tuple=True)
+        running = chosen.clone()
+        running[probed[::2]] |= wide  # To learn how wrong the tangents of far rivals are.
+        rows, columns = (running & gaps.isfinite()).nonzero(as_tuple=True)
         self._open(rows, columns, probed.repeat(2))
+        self._portfolio = Portfolio(task.threat.name, task.x.device, masked=is_masked(task.tally))
         self._unit = max(float(self._rate[live, -1].nan_to_num(0, 0, 0).mean()), 1e-30)
-        self._gain = 0.07 * self._unit
+        self._gain += 0.07 * self._unit
         # A rival that was left out is in doubt if the tangents were ever as wrong as its handicap.
         gaps = self.gaps()
         wrong = (self._rate - guess)[:, :-1][self._raced[:, :-1] & gaps[:, :-1].isfinite()]
         if wide and len(wrong):
             doubt = max(1.2 * float(wrong.max()), 0.3 * self._unit)
             leader = self._leader()[:, None]
-            doubtful = ~self._raced & (gaps - doubt < leader.clamp(0, 0.3 * self._unit))
+            doubtful = ~chosen & (gaps - doubt < leader.clamp(0, 0.3 * self._unit))
             rows, columns = doubtful.nonzero(as_tuple=True)
-            self._run(rows, columns, torch.zeros_like(rows), [_BOLD], _HEAT_STEPS)
-        if not is_masked(task.tally):
-            self._portfolio.lighten()
+            self._run(
+                rows, columns, torch.zeros_like(rows), [self._portfolio.opening], _HEAT_STEPS + 1
+            )
 
     def _warm_start(self) -> None:
         """Start the run on any rival from the closest L2 example, which C&W leaves for all."""
@@ -151,19 +155,24 @@ class Race:
                 self._raced[more, others] = False
         old, known = self._rate[rows, columns], self._raced[rows, columns]
         rates = self._run(rows, columns, style, styles + POLISH, plan.steps, exact=plan.exact)
-        counted = known & rates.isfinite()
-        self._portfolio.credit(style[counted], ((rates - old) / self._unit)[counted].clamp(0, 0.5))
+        added, counted = rates - old, known & rates.isfinite()
+        self._portfolio.credit(style[counted], (added[counted] / self._unit).clamp(0, 0.5))
         broke = task.open_budget() < before
         gains = (leader - self._leader().masked_fill(broke, 0)).nan_to_num(0, 0, 0)
-        gain = float(gains.max())
-        # Where no retry gains anything at all, there is one basin, and hope fades fast.
-        self._gain = max(gain, self._gain * (0.85 if gain > 0.003 * self._unit else 0.25))
+        self._learn(before, gains.scatter_reduce_(0, rows[counted], added[counted] * 0.6, "amax"))
         return int(broke.sum())
+
+    def _learn(self, eps: Tensor, gains: Tensor) -> None:
+        """Expect of each sample the most that a retry gained at its budget or a smaller one."""
+        most = float(gains.max())
+        nearby = (gains * (eps <= eps[:, None] * 1.1)).amax(1).clamp_min(0.25 * most)
+        # Where no retry gains anything at all, there is one basin, and hope fades fast.
+        self._gain = nearby.maximum(self._gain * (0.85 if most > 0.003 * self._unit else 0.25))
 
     def _choose(self, plan: Round) -> tuple[Tensor, Tensor, Tensor]:
         """The most promising retries: a narrow gap, and few steps spent on it so far."""
-        gain = self._gain
-        gaps = self.gaps().clamp_min_(0) + self._unit * (0.01 + ~self._raced) + plan.evenness * gain
+        gaps = self.gaps().clamp_min_(0) + self._unit * (0.01 + ~self._raced)
+        gaps = gaps / self._gain[:, None] + plan.evenness
         again = torch.arange(plan.tries, device=gaps.device)
         spent = (self._steps[:, :, None] + again * plan.steps) / 20
         cost = (gaps[:, :, None] * (1 + spent)).flatten()
@@ -171,7 +180,7 @@ class Race:
         order = cost.argsort(stable=True)[
             : int(plan.share * (standing + len(gaps)) / 2) + plan.tries
         ]
-        order = order[cost[order] < plan.hope * gain]
+        order = order[cost[order] < plan.hope]
         rows, columns = order // plan.tries // gaps.shape[1], order // plan.tries % gaps.shape[1]
         return rows, columns, self._tries[rows, columns] + order % plan.tries
 
