@@ -159,6 +159,7 @@ class Race:
         self._portfolio.credit(style[counted], (added[counted] / self._unit).clamp(0, 0.5))
         broke = task.open_budget() < before
         gains = (leader - self._leader().masked_fill(broke, 0)).nan_to_num(0, 0, 0)
+        counted &= self._rivals[rows, columns] != ANY  # It often just catches up with the leader.
         self._learn(before, gains.scatter_reduce_(0, rows[counted], added[counted] * 0.6, "amax"))
         return int(broke.sum())
 
@@ -176,10 +177,10 @@ class Race:
         again = torch.arange(plan.tries, device=gaps.device)
         spent = (self._steps[:, :, None] + again * plan.steps) / 20
         cost = (gaps[:, :, None] * (1 + spent)).flatten()
-        standing = int(self._task.open_budget().count_nonzero())
-        order = cost.argsort(stable=True)[
-            : int(plan.share * (standing + len(gaps)) / 2) + plan.tries
-        ]
+        # A small block gets a little more for each sample: its few near misses need as many tries.
+        size = (int(self._task.open_budget().count_nonzero()) + len(gaps)) / 2
+        size = 0.8 * size + min(size * 0.8, 36)
+        order = cost.argsort(stable=True)[: math.ceil(plan.share * size)]
         order = order[cost[order] < plan.hope]
         rows, columns = order // plan.tries // gaps.shape[1], order // plan.tries % gaps.shape[1]
         return rows, columns, self._tries[rows, columns] + order % plan.tries

@@ -91,9 +91,22 @@ def only_small_batches(x):
     return x
 
 
+def swap_in_place(z):
+    probabilities = z.softmax(1)
+    return probabilities.neg_().add_(1) if not z.requires_grad else 1 - probabilities
+
+
 TWINS = {
     "dropout in train mode": lambda p: p.model(nn.Dropout()),
     "saturated softmax": lambda p: p.model(Apply(lambda z: z * 1000), nn.Softmax(1)),
+    "edits its softmax": lambda p: p.model(Apply(lambda z: z.flip(1)), Apply(swap_in_place)),
+    "averages two softmaxes": lambda p: p.model(
+        Apply(lambda z: (z.softmax(1) + (2 * z).softmax(1)) / 2)
+    ),
+    "has no slope at zero": lambda p: p.model(
+        before=[Apply(lambda x: x.where(x == 0, x.sqrt() ** 2))]
+    ),
+    "frozen script": lambda p: torch.jit.freeze(torch.jit.script(p.model().eval())),
     "log-softmax": lambda p: p.model(nn.LogSoftmax(1)),
     "double precision": lambda p: p.model().double(),
     "edits its input": lambda p: p.model(before=[Apply(lambda x: x.add_(1) - 1)]),
@@ -110,6 +123,31 @@ def test_an_odd_model_matches_its_plain_twin(two, oddity):
     report = robustcli.audit(TWINS[oddity](two), two.data, **two.all_budgets())
     assert accuracies(report) == two.exact(report)
     assert all(finding.severity == "info" for finding in report.findings)
+
+
+def test_a_default_dtype_of_double_is_put_back(two):
+    model = two.model()
+    torch.set_default_dtype(torch.float64)
+    try:
+        report = robustcli.audit(model, two.data, **two.all_budgets())
+        assert torch.get_default_dtype() == torch.float64
+    finally:
+        torch.set_default_dtype(torch.float32)
+    assert accuracies(report) == two.exact(report)
+
+
+@pytest.mark.parametrize(
+    ("layer", "options", "finding"),
+    [
+        (lambda x: torch.cat([x[..., :4], x[..., 4:].detach()], -1), {}, "wrong-gradient"),
+        (lambda x: (x + 0.01).sqrt() ** 2, {"bounds": "none"}, "nan-scores"),
+    ],
+)
+def test_a_search_that_was_hobbled_passes_no_gate(two, layer, options, finding):
+    model = two.model(before=[Apply(layer)])
+    report = robustcli.audit(model, two.data, first=20, gate="linf@0.05>=0", **options)
+    assert {one.id: one.severity for one in report.findings}[finding] == "error"
+    assert not report.passed
 
 
 def test_it_works_inside_inference_mode(two):

@@ -27,6 +27,19 @@ class Cheat(Attack):
         task.x.copy_(1 - task.x)
         task.propose(task.rows, task.x)
 
+class Quit(Attack):
+    norms = ("linf",)
+    def run(self, task):
+        raise SystemExit
+
+class Empty(Attack):
+    norms = ("linf",)
+    def run(self, task):
+        rows = task.rows[:0]
+        _, gradient = task.gradient(rows, task.x[rows], lambda goal, z: goal.margin(z))
+        assert task.logits(task.x[rows]).shape == (0, 2)
+        task.propose(rows, task.x[rows] - gradient)
+
 class NoNorms(Attack):
     def run(self, task): ...
 """
@@ -74,7 +87,10 @@ def test_faulty_plugins(project, audit_cli):
     assert not list((project / "out").iterdir())
     assert "must set norms" in audit_cli("--attack", "attacks.py:NoNorms").stderr
     cheated = audit_cli("--attack", "attacks.py:Cheat", "--gate", "linf@0.1>=0.9")
-    assert cheated.exit_code == 0
+    assert cheated.exit_code == 3
+    assert "changed task.x" in cheated.stderr
+    assert audit_cli("--attack", "attacks.py:Quit", "--linf", "0.1").exit_code == 3
+    assert audit_cli("--attack", "attacks.py:Empty", "--linf", "0.1").exit_code == 0
 
 
 def test_a_plugin_from_another_package(project):

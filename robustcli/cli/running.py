@@ -27,7 +27,7 @@ def exit_codes() -> Iterator[None]:
     """End any failure with one message, and never with a failed gate's code."""
     try:
         yield
-    except (Exception, KeyboardInterrupt) as error:
+    except (Exception, KeyboardInterrupt, SystemExit) as error:
         if os.environ.get("ROBUSTCLI_DEBUG"):
             raise
         if isinstance(error, InputError):

@@ -113,13 +113,13 @@ class BlockRun:
 
         by_attack = {}
         for norm, name in (steps := self._plan.steps):
-            if len(block.x) and any(self._plan.columns[norm].budgets):
+            cumulative = self._plan.attacks[name].cumulative
+            if len(block.x) and (cumulative or any(self._plan.columns[norm].budgets)):
                 self._step(block, norm, name)
             self._advance((norm, name))
             # A cumulative column is read when its attack has been through every norm.
             for key in steps:
                 if key[1] == name:
-                    cumulative = self._plan.attacks[name].cumulative
                     by_attack[key] = spread(
                         ledger.closest[key[0]] if cumulative else ledger.distance[key]
                     )
@@ -150,8 +150,10 @@ class BlockRun:
             attack.run(task)
         except (InputError, RunError):
             raise
-        except Exception as error:
+        except (Exception, SystemExit) as error:
             raise RunError(f"The attack '{name}' failed in {norm} ({describe(error)}).") from error
+        if not block.x.equal(block.ledger.x.to(block.x.device)):
+            raise RunError(f"The attack '{name}' changed task.x. It must work on a copy.")
         self._costs[norm, name] += Cost(
             forward=model.forward_passes - forward,
             backward=model.backward_passes - backward,

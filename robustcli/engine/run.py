@@ -55,8 +55,8 @@ def run_audit(
         module = load_model(model)
         stack.enter_context(borrowed(module, device))
         probe = samples.draw(_PREFLIGHT_SAMPLES, 0).inputs()
-        classifier, classes, findings = prepare(module, probe, device, config.batch_size)
-        _check_classes(samples, config.target, classes)
+        classifier, findings = prepare(module, probe, device, config.batch_size)
+        _check_classes(samples, config.target, classifier.classes)
         folder = None
         if config.out:
             folder = stack.enter_context(ResultFolder(config.out, config.save_examples))
@@ -71,6 +71,8 @@ def run_audit(
             findings.append(_NO_SEARCH)
         classifier.forward_passes = classifier.backward_passes = 0
         outcome = _attack_blocks(classifier, plan, samples, folder, progress or (lambda _: None))
+        if classifier.undefined:
+            findings.append(_nan_finding(classifier.undefined))
         report = summarise(config, plan, listed, outcome, classifier, findings)
         if folder:
             folder.finish(report, outcome)
@@ -93,6 +95,14 @@ def _ladder_finding(ladder: dict[str, tuple[float, ...]]) -> Finding:
     flags = " ".join(f"--{n} {','.join(map(format_budget, eps))}" for n, eps in ladder.items())
     message = f"No budgets were given, so these were chosen to span the curve: {flags}"
     return Finding(id="budgets-chosen", severity="info", message=message)
+
+
+def _nan_finding(count: int) -> Finding:
+    message = (
+        f"The model returned NaN for {count:,} perturbed inputs, which stalls the attacks. "
+        "Give --bounds that keep inputs where it is defined."
+    )
+    return Finding(id="nan-scores", severity="error", message=message)
 
 
 def _attack_blocks(

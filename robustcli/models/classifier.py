@@ -31,6 +31,7 @@ class Classifier:
     shape: tuple[int, ...]
     device: torch.device
     batch_size: int
+    classes: int = 0
     # Logit differences below this can come from the batch size alone.
     rounding: float = 0.0
     # The tuned paths, at full precision and at the lowest that is safe. None runs the model as is.
@@ -40,6 +41,8 @@ class Classifier:
     deviations: list[float] | None = None
     forward_passes: int = 0
     backward_passes: int = 0
+    # Points at which a search met NaN scores.
+    undefined: int = 0
 
     def logits(self, points: Tensor) -> Tensor:
         """The model's own answer. Verdicts rest on this alone."""
@@ -52,13 +55,27 @@ class Classifier:
             rows = points[part]
             return [self._run(self._input(rows), kernels, None)[: len(rows)]]
 
+        if not len(points):
+            return points.new_empty(0, self.classes)
         return self._in_batches(call, len(points))[0]
 
     def gradient(
         self, points: Tensor, loss: Loss, kernels: Kernels | None, softness: Tensor | None = None
     ) -> tuple[Tensor, Tensor, Tensor]:
         """Logits, the loss (N,) and its gradient (N, d). R loss columns give (N, R, d)."""
+        if not len(points):
+            return self.logits(points), points.new_empty(0), torch.empty_like(points)
+        logits, value, gradient = self._differentiate(points, loss, kernels, softness)
+        if not gradient.sum().isfinite():
+            self.undefined += int(logits.isnan().any(1).sum())
+            # Roots and logarithms have no slope at a bound, but they do just inside it.
+            inside = points.lerp(points.mean(1, keepdim=True), 1e-4)
+            gradient = self._differentiate(inside, loss, kernels, softness)[2].nan_to_num(0, 0, 0)
+        return logits, value, gradient
 
+    def _differentiate(
+        self, points: Tensor, loss: Loss, kernels: Kernels | None, softness: Tensor | None
+    ) -> Sequence[Tensor]:
         def call(part: slice) -> list[Tensor]:
             rows = points[part]
             soft = None if softness is None else _padded(softness[part], self.batch_size)
@@ -71,8 +88,7 @@ class Classifier:
             gradient = slopes[0] if value.dim() == 1 else torch.stack(slopes, 1)
             return [logits.detach(), value.detach(), gradient]
 
-        logits, value, gradient = self._in_batches(call, len(points))
-        return logits, value, gradient
+        return self._in_batches(call, len(points))
 
     def traced(self, x: Tensor) -> Tensor:
         """Logits of shaped inputs with their graph, for libraries that differentiate a model."""
@@ -104,7 +120,7 @@ class Classifier:
             return torch.zeros_like(leaf).flatten(1)
         self.backward_passes += len(leaf)
         (slope,) = torch.autograd.grad(total, leaf, retain_graph=again, materialize_grads=True)
-        return slope.nan_to_num(0.0, 0.0, 0.0).flatten(1)
+        return slope.flatten(1)
 
     def _in_batches(self, call: Callable[[slice], list[Tensor]], count: int) -> Sequence[Tensor]:
         """Join the results of `call` over all rows, halving the batch when memory runs out."""

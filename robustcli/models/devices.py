@@ -1,7 +1,9 @@
 """Choose the device, and borrow the user's model and torch's settings for the length of a run."""
 
+import sys
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
+from typing import Any
 
 import torch
 from torch import nn
@@ -35,6 +37,24 @@ def _set(stack: ExitStack, owner: object, name: str, value: object) -> None:
     setattr(owner, name, value)
 
 
+def _exact_arithmetic(stack: ExitStack, model: nn.Module, device: torch.device) -> None:
+    """Turn off the shortcuts that keep ten bits, which can flip a verdict near the boundary."""
+    backends: Any = torch.backends
+    if device.type != "cuda":
+        _set(stack, backends.mkldnn.matmul, "fp32_precision", "ieee")
+        return
+    stack.enter_context(torch.cuda.device(device))
+    for owner, modern in ((backends.cuda.matmul,) * 2, (backends.cudnn, backends.cudnn.conv)):
+        try:
+            _set(stack, owner, "allow_tf32", False)
+        except RuntimeError:  # Torch refuses the older flag once a program has set the newer.
+            _set(stack, modern, "fp32_precision", "ieee")
+    _set(stack, backends.cudnn, "benchmark", False)
+    _set(stack, backends.cudnn, "deterministic", True)
+    if any("weight_hh_l0" in name for name, _ in model.named_parameters()):
+        _set(stack, backends.cudnn, "enabled", False)  # Its RNNs have no gradient in eval mode.
+
+
 @contextmanager
 def borrowed(model: nn.Module, device: torch.device) -> Iterator[None]:
     """Hold the model frozen, in eval mode, on `device` and in at least single precision.
@@ -46,22 +66,25 @@ def borrowed(model: nn.Module, device: torch.device) -> Iterator[None]:
         stack.enter_context(torch.inference_mode(False))
         stack.enter_context(torch.no_grad())
         stack.enter_context(torch.autocast(device.type, enabled=False))
-        if device.type == "cuda":
-            stack.enter_context(torch.cuda.device(device))
-            # TF32 keeps ten bits, which is enough to flip a verdict near the boundary.
-            _set(stack, torch.backends.cuda.matmul, "allow_tf32", False)
-            _set(stack, torch.backends.cudnn, "allow_tf32", False)
-            _set(stack, torch.backends.cudnn, "benchmark", False)
-            _set(stack, torch.backends.cudnn, "deterministic", True)
+        if "torch._dynamo" in sys.modules:  # Every new batch size would be compiled again.
+            stack.enter_context(torch.compiler.set_stance("force_eager"))
+        stack.callback(torch.set_default_dtype, torch.get_default_dtype())
+        torch.set_default_dtype(torch.float32)
+        _exact_arithmetic(stack, model, device)
         for module in model.modules():
-            stack.callback(setattr, module, "training", module.training)
-            for name, buffer in module.named_buffers(recurse=False, remove_duplicate=False):
-                _set(stack, module, name, _placed(buffer, device))
+            if hasattr(module, "training"):
+                stack.callback(setattr, module, "training", module.training)
+            buffers = dict(module.named_buffers(recurse=False, remove_duplicate=False))
+            for name, value in (vars(module) | buffers).items():
+                if isinstance(value, torch.Tensor):
+                    _set(stack, module, name, _placed(value, device))
         for parameter in model.parameters():
             _set(stack, parameter, "grad", None)
-            _set(stack, parameter, "requires_grad", False)
             _set(stack, parameter, "data", _placed(parameter.data, device))
-        model.eval()
+            if not parameter.is_inference():
+                _set(stack, parameter, "requires_grad", False)
+        with suppress(NotImplementedError):  # An exported module's mode is fixed.
+            model.eval()
         yield
 
 

@@ -13,7 +13,7 @@ def load_model(source: object) -> nn.Module:
     if not isinstance(found, nn.Module) and callable(found):
         try:
             found = found()
-        except Exception as error:
+        except (Exception, SystemExit) as error:
             raise InputError(
                 f"{label} failed when called with no arguments ({describe(error)}). "
                 "Name a function that builds the model and loads its weights."

@@ -40,28 +40,36 @@ def are_probabilities(scores: Tensor) -> bool:
 class _SoftmaxWatch(TorchFunctionMode):
     """Remember what went into the latest softmax and what came out."""
 
-    before: Tensor | None = None
-    after: Tensor | None = None
+    _latest: tuple[Tensor, Tensor] | None = None
 
     def __torch_function__(
         self, func: Callable[..., Any], types: object, args: Any = (), kwargs: Any = None
     ) -> Any:
         result = func(*args, **(kwargs or {}))
         if func in _SOFTMAXES and args:
-            self.before, self.after = args[0], result
+            self._latest = args[0].clone(), result
         return result
+
+    def logits(self, probabilities: Tensor) -> Tensor:
+        """That input, if `probabilities` are that very output, unedited. Else their logarithm."""
+        if self._latest:
+            before, after = self._latest
+            same = (after.data_ptr(), after.numel()) == (
+                probabilities.data_ptr(),
+                probabilities.numel(),
+            )
+            if same and not after._version:
+                return before.reshape(probabilities.shape)
+        return probabilities.clamp_min(1e-38).log()
 
 
 def before_softmax(forward: Forward) -> Forward:
     """Logits for a model that returns probabilities, whose gradient dies where they saturate."""
 
     def logits(x: Tensor) -> Tensor:
-        with _SoftmaxWatch() as watch:
+        watch = _SoftmaxWatch()
+        with watch:
             probabilities = forward(x)
-        before: Tensor | None = watch.before
-        after = watch.after
-        if before is not None and after is not None and after.equal(probabilities):
-            return before
-        return probabilities.clamp_min(1e-38).log()
+        return watch.logits(probabilities)
 
     return logits

@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from robustcli.errors import InputError, RunError, describe
 from robustcli.models.classifier import Classifier
 from robustcli.models.devices import has_fast_bfloat16
+from robustcli.models.gradient_check import check_gradient
 from robustcli.models.kernels import Kernels
 from robustcli.models.outputs import are_probabilities, before_softmax, class_scores
 from robustcli.report.record import Finding
@@ -23,8 +24,8 @@ _BATCH_ROWS = {"cpu": 256, "cuda": 8192, "mps": 1024}
 
 def prepare(
     module: nn.Module, probe: Tensor, device: torch.device, batch_size: int | None
-) -> tuple[Classifier, int, list[Finding]]:
-    """The classifier, its number of classes and what was found, from shaped `probe` inputs."""
+) -> tuple[Classifier, list[Finding]]:
+    """The classifier and what was found, from shaped `probe` inputs."""
     doubles = any(p.dtype == torch.float64 for p in module.parameters())
     dtype = torch.float64 if doubles else torch.float32
 
@@ -34,6 +35,7 @@ def prepare(
     points = probe.flatten(1).to(device)
     model = Classifier(forward, tuple(probe.shape[1:]), device, min(batch_size or 16, 16))
     scores = _first_answer(model, points)
+    model.classes = scores.shape[1]
     findings = []
     if are_probabilities(scores):
         model.forward = before_softmax(forward)
@@ -45,14 +47,8 @@ def prepare(
     model.batch_size = batch_size or 1 << (max(fitting, 4).bit_length() - 1)
     if not doubles:
         _tune(model, points, logits, gradient)
-    if (dead := int((~_soften(model, points, gradient).any(1)).sum())) > len(points) / 2:
-        message = (
-            f"The model's gradient is zero for {dead} of {len(points)} probed samples, so only "
-            "random search can attack it and the true accuracy may be far lower. Look for "
-            "detach, no_grad or a conversion to integers in its forward pass."
-        )
-        findings.append(Finding(id="no-gradient", severity="error", message=message))
-    return model, scores.shape[1], findings
+    _soften(model, points)
+    return model, findings + check_gradient(model, points)
 
 
 def _first_answer(model: Classifier, points: Tensor) -> Tensor:
@@ -61,6 +57,11 @@ def _first_answer(model: Classifier, points: Tensor) -> Tensor:
     except (InputError, RunError):
         raise
     except Exception as error:
+        if "device" in str(error) and model.device.type != "cpu":
+            raise InputError(
+                f"The model does not run on {model.device} ({describe(error)}). "
+                "Hold its tensors with register_buffer, or use --device cpu."
+            ) from error
         raise InputError(
             f"The model does not accept samples of shape {model.shape} ({describe(error)}). "
             "Store x in the shape that it expects; images are usually (N, channels, height, width)."
@@ -136,11 +137,10 @@ def _tune(model: Classifier, points: Tensor, logits: Tensor, gradient: Tensor) -
         model.coarse = coarse
 
 
-def _soften(model: Classifier, points: Tensor, gradient: Tensor) -> Tensor:
-    """Measure what soft slopes are scaled by, once, and return the best gradient to be had."""
+def _soften(model: Classifier, points: Tensor) -> None:
+    """Measure what soft slopes are scaled by, once, on clean samples."""
     model.deviations = []
     try:
-        return model.gradient(points, _lead, model.fine, points.new_ones(len(points)))[2]
+        model.gradient(points, _lead, model.fine, points.new_ones(len(points)))
     except Exception:  # Noise still smooths a model that soft slopes do not fit.
         model.deviations = None
-        return gradient
