@@ -15,8 +15,9 @@ class FGSM(Attack):
     def run(self, task: Task) -> None:
         _, gradient = task.gradient(task.rows, task.x, lambda goal, logits: goal.log_odds(logits))
         signs = gradient.sign_()
+        # Stopping one float short of the budget spares the ledger from pulling each point in.
+        grain = 2**-23 * (float(task.x.abs().amax()) + task.budgets[-1])
         for eps in task.budgets:
             rows = task.standing(eps)
-            task.propose(
-                rows, task.x.index_select(0, rows).sub_(signs.index_select(0, rows), alpha=eps)
-            )
+            points = task.x.sub(signs, alpha=max(eps - grain, eps * 0.9999))
+            task.propose(rows, points if len(rows) == len(points) else points.index_select(0, rows))

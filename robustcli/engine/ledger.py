@@ -53,8 +53,8 @@ class Ledger:
         holds = self._holds(rows, points)
         if holds.any():
             rows, points = rows[holds], points[holds]
-            self._record(attack, norm, rows, points)
-            rows, points = self._pull_in(column, rows, points)
+            size = self._record(attack, norm, rows, points)
+            rows, points = self._pull_in(column, rows, points, size)
             if (still := self._holds(rows, points)).any():
                 self._record(attack, norm, rows[still], points[still])
         return holds
@@ -65,34 +65,32 @@ class Ledger:
         margin = self.goal[rows].margin(self.model.logits(points)).to(points.device)
         return (margin < 0) & points.sum(1).isfinite()
 
-    def _pull_in(self, column: Column, rows: Tensor, points: Tensor) -> tuple[Tensor, Tensor]:
+    def _pull_in(
+        self, column: Column, rows: Tensor, points: Tensor, size: Tensor
+    ) -> tuple[Tensor, Tensor]:
         """Move the points that rounding left just outside a budget to just inside it."""
-        x = self.x[rows].double()
-        delta = points - x
-        size = column.threat.measure(delta)
         budgets = size.new_tensor([0.0, *column.budgets])
         eps = budgets[(torch.searchsorted(budgets, size) - 1).clamp_min(0)]
-        grain = column.threat.measure(points.abs() * 2**-23)
-        near = (
-            (eps > 0)
-            & (size <= eps * _NEARLY + grain)
-            & (self.closest[column.threat.name][rows] > eps)
-        )
-        x, delta = x[near], delta[near] * (eps / size * (1 - 1e-12))[near, None]
+        grain = column.threat.measure(points) * 2**-23
+        unbroken = self.closest[column.threat.name][rows] > eps
+        near = (eps > 0) & (size <= eps * _NEARLY + grain) & unbroken
+        x = self.x[rows[near]].double()
+        delta = (points[near] - x) * (eps / size * (1 - 1e-12))[near, None]
         pulled = (x + delta).float()
         rounded_out = (pulled - x).abs() > delta.abs()
         return rows[near], torch.where(rounded_out, pulled.nextafter(x.float()), pulled)
 
-    def _record(self, attack: str, norm: str, rows: Tensor, points: Tensor) -> None:
-        delta = points.double() - self.x[rows]
+    def _record(self, attack: str, norm: str, rows: Tensor, points: Tensor) -> Tensor:
+        """Keep those of these verified examples that are the closest, and return their sizes."""
+        delta = points.double().sub_(self.x.index_select(0, rows))
         # An example is an example in every norm, whichever one its attack had in mind.
-        for name, column in self.columns.items():
-            size = column.threat.measure(delta)
+        sizes = {name: column.threat.measure(delta) for name, column in self.columns.items()}
+        for name, size in sizes.items():
             won = _improve(self.closest[name], rows, size)
-            self.examples[name][rows[won]] = points[won]
-            if name == norm:
-                won = _improve(self.distance[norm, attack], rows, size)
-                self.changed[norm, attack][rows[won]] = delta[won].count_nonzero(1).double()
+            self.examples[name].index_copy_(0, rows[won], points.index_select(0, won))
+        won = _improve(self.distance[norm, attack], rows, sizes[norm])
+        self.changed[norm, attack][rows[won]] = delta.sign_().abs_().sum(1)[won]
+        return sizes[norm]
 
 
 def _improve(best: Tensor, rows: Tensor, size: Tensor) -> Tensor:

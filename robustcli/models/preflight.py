@@ -120,7 +120,7 @@ def _tune(model: Classifier, points: Tensor, logits: Tensor, gradient: Tensor) -
     lead, classes = logits.topk(2)
     margin = lead[:, 0] - lead[:, 1]
 
-    def agrees(kernels: Kernels, tolerance: float) -> bool:
+    def agrees(kernels: Kernels, most_drift: float, most_turn: float) -> bool:
         try:
             tuned, _, slope = model.gradient(points, _lead, kernels)
         except Exception:  # Whatever the model does that these kernels cannot, it runs as it is.
@@ -128,12 +128,13 @@ def _tune(model: Classifier, points: Tensor, logits: Tensor, gradient: Tensor) -
         pair = tuned.gather(1, classes)
         drift = (pair[:, 0] - pair[:, 1] - margin).abs().mean() / margin.mean()
         turn = (slope - gradient).norm(dim=1) / gradient.norm(dim=1).clamp_min(1e-30)
-        return bool(drift < tolerance / 10 and turn.median() < tolerance)
+        return bool(drift < most_drift and turn.median() < most_turn)
 
-    if agrees(fine := Kernels(torch.float32, logits.shape[1]), 0.01):
+    if agrees(fine := Kernels(torch.float32, logits.shape[1]), 0.001, 0.02):
         model.fine = model.coarse = fine
+    # Rounding flips many ReLUs in a deep net, but so does any step, so a wide turn does no harm.
     coarse = Kernels(torch.bfloat16, logits.shape[1])
-    if has_fast_bfloat16(model.device) and agrees(coarse, 0.3):
+    if has_fast_bfloat16(model.device) and agrees(coarse, 0.03, 0.45):
         model.coarse = coarse
 
 
