@@ -178,8 +178,9 @@ class Race:
         spent = (self._steps[:, :, None] + again * plan.steps) / 20
         cost = (gaps[:, :, None] * (1 + spent)).flatten()
         # A small block gets a little more for each sample: its few near misses need as many tries.
-        size = (int(self._task.open_budget().count_nonzero()) + len(gaps)) / 2
-        size = 0.8 * size + min(size * 0.8, 36)
+        standing = int(self._task.open_budget().count_nonzero())
+        size = 0.4 * (standing + len(gaps))
+        size = min(size + min(size, 36), 3 * standing)
         order = cost.argsort(stable=True)[: math.ceil(plan.share * size)]
         order = order[cost[order] < plan.hope]
         rows, columns = order // plan.tries // gaps.shape[1], order // plan.tries % gaps.shape[1]

@@ -18,7 +18,8 @@ Loss = Callable[[Tensor, slice], Tensor]
 
 def _padded(points: Tensor, most: int) -> Tensor:
     """Repeat the last row up to one of a few sizes: kernels are built anew for each size."""
-    grain = max(4, 1 << max(len(points).bit_length() - 3, 0))
+    # A model that fits only small batches is heavy, and has few sizes anyway.
+    grain = max(4, 1 << max(len(points).bit_length() - 3, 0)) if most > 16 else 1
     extra = min(-len(points) % grain, most - len(points))
     return torch.cat([points, points[-1:].expand(extra, *points.shape[1:])]) if extra else points
 
