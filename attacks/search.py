@@ -21,6 +21,8 @@ class Stage:
     plan: Round
     most: int = 1
     pay: float = 0.0
+    # L1 has a basin for each choice of values, which plain gradients cannot see past.
+    unmasked_l1_only: bool = False
 
 
 @dataclass(frozen=True)
@@ -44,6 +46,9 @@ SCHEDULES = {
             Stage(Round(18, share=1.2, tries=3, hope=8, evenness=0.5), most=2, pay=0.03),
             Stage(Round(36, share=0.6, tries=3, polish=0.1)),
             Stage(Round(48, share=0.3, tries=4, polish=0.1, exact=True), most=4),
+            Stage(
+                Round(44, share=0.7, tries=4, hope=6, evenness=0.2), most=2, unmasked_l1_only=True
+            ),
         ),
         (48, 300, 1500, 3200),
     ),
@@ -65,6 +70,8 @@ def _race(task: Task, schedule: Schedule) -> Race:
     race, breaks = Race(task), 0
     race.heats(wide=schedule.wide)
     for stage in schedule.stages:
+        if stage.unmasked_l1_only and (task.threat.name != "l1" or is_masked(task.tally)):
+            continue
         for _ in range(stage.most):
             if (breaks := race.retry(stage.plan)) <= stage.pay * len(task.x):
                 break

@@ -26,7 +26,9 @@ def attacks() -> None:
                 continue
             about = plain((kind.__doc__ or "").strip().partition("\n")[0])
             parameters = [
-                f"{key}={'(required)' if field.is_required() else field.default}"
+                f"{key}={'(required)' if field.is_required() else field.default}".removesuffix(
+                    "=None"
+                )
                 for key, field in kind.model_fields.items()
             ]
             if parameters:

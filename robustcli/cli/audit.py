@@ -18,7 +18,7 @@ def audit(
     context: typer.Context,
     config: Annotated[
         Path | None,
-        typer.Argument(metavar="[CONFIG.yaml]", help="Options by the same names. Flags win."),
+        typer.Argument(metavar="CONFIG.yaml", help="Options by the same names. Flags win."),
     ] = None,
     model: Annotated[
         str | None,

@@ -27,7 +27,7 @@ def demo(
             options = {
                 "model": f"robustcli.demo:{name}",
                 "data": str(Path(__file__).parents[1] / "demo" / "fashion.npz"),
-                "first": 300,
+                "first": 250,
                 "linf": "0.03,0.1",
                 "l2": "0.5,1.5",
                 "l1": "2,8",
