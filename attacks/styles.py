@@ -33,12 +33,12 @@ _CLEAR = {
         Style(1.5, noise=0.22, momentum=0.3, scatter=0.6),
     ),
     "l1": (
-        Style(0.8, noise=0.2, softness=0.25, swell=1.0, momentum=0.4),
+        Style(0.7, noise=0.18, softness=0.22, swell=1.5, momentum=0.3, scatter=0.3),
         Style(1.2, swell=2.0, scatter=1.0),
         Style(0.5, noise=0.04, momentum=0.7, scatter=0.6),
-        Style(1.0, noise=0.25, momentum=0.2, scatter=1.0),
+        Style(1.8, noise=0.25, softness=0.08, swell=0.5, momentum=0.2, scatter=1.0),
         Style(0.3, noise=0.02, softness=0.15, swell=2.0, momentum=0.4, scatter=0.6),
-        Style(2.0, softness=0.1, swell=1.0, scatter=1.0),
+        Style(1.0, noise=0.15, swell=2.0, momentum=0.2, scatter=0.6),
         Style(0.8, softness=0.15, momentum=0.2),
     ),
 }
