@@ -38,7 +38,9 @@ class Schedule:
 
 # Many short runs find other basins, and then a few long ones reach the bottom of the best.
 SCHEDULES = {
-    "quick": Schedule(False, (Stage(Round(12, share=0.2, tries=1, hope=8)),), (24, 200)),
+    "quick": Schedule(
+        False, (Stage(Round(16, share=0.3, tries=2, hope=8), most=3, pay=0.01),), (24, 200)
+    ),
     "standard": Schedule(
         True,
         (
@@ -124,9 +126,9 @@ class Search(Attack):
                 severity="error" if serious else "warning",
                 message=message,
             )
-        if tally["late"] and not tally["quick"]:
+        if tally["late"] and not (tally["quick"] and is_masked(tally)):
             message = (
-                f"In {label}, the search was widened to its limit and its last round still broke "
+                f"In {label}, the last round that this effort allows still broke "
                 f"{tally['late']} of {tally['samples']} samples.{more}"
             )
             yield Finding(id="search-not-converged", severity="warning", message=message)

@@ -125,7 +125,7 @@ def test_fgsm_takes_one_gradient_and_matches_the_textbook():
 
 def test_sparse_l1_spends_nothing_on_blocked_pixels_and_counts_the_rest():
     weight = torch.tensor([9.0, 9.0, 2.0, 1.0, 0.1])
-    model = Apply(lambda x: torch.stack([torch.full((len(x),), 20.4), x @ weight], 1))
+    model = Apply(lambda x: torch.stack([x.new_full((len(x),), 20.4), x @ weight.to(x)], 1))
     data = np.array([[1.0, 1.0, 0.0, 0.0, 0.0]]), np.zeros(1)
     report = robustcli.audit(model, data, l1="1.39,1.41", attack="sparse-l1")
     assert accuracies(report) == [1, 0]

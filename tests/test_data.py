@@ -1,4 +1,5 @@
 import tracemalloc
+import zipfile
 
 import numpy as np
 import pytest
@@ -25,7 +26,8 @@ LABELS = np.arange(1200) % 3
     ],
     ids=["bytes", "capitals", "fortran order", "big-endian and one-hot"],
 )
-def test_any_rows_of_any_form_read_the_same(tmp_path, save, arrays):
+def test_any_rows_of_any_form_read_the_same(tmp_path, monkeypatch, save, arrays):
+    monkeypatch.setattr(zipfile.ZipExtFile, "seek", None)  # It is faulty in Python 3.12.3.
     save(tmp_path / "data.npz", **arrays)
     with open_samples(tmp_path / "data.npz") as samples:
         for part in (samples.draw(50, seed=1), *samples.blocks(), samples.draw(5, seed=2)):

@@ -120,7 +120,8 @@ TWINS = {
 
 @pytest.mark.parametrize("oddity", TWINS)
 def test_an_odd_model_matches_its_plain_twin(two, oddity):
-    report = robustcli.audit(TWINS[oddity](two), two.data, **two.all_budgets())
+    device = "cpu" if oddity == "frozen script" else None  # Its weights cannot be moved.
+    report = robustcli.audit(TWINS[oddity](two), two.data, device=device, **two.all_budgets())
     assert accuracies(report) == two.exact(report)
     assert all(finding.severity == "info" for finding in report.findings)
 
@@ -178,7 +179,7 @@ def test_the_batch_size_only_cuts_model_calls(ten, batch_size):
         (lambda z: (z, z), "returns tuple"),
         (lambda z: z.argmax(1), "returns torch.int64"),
         (lambda z: z[:, :1], "two or more classes"),
-        (lambda z: torch.tensor(z.numpy()), "cannot be differentiated"),
+        (lambda z: z.new_tensor(z.cpu().numpy()), "cannot be differentiated"),
     ],
 )
 def test_a_model_that_cannot_be_judged_is_refused(two, change, message):

@@ -20,6 +20,8 @@ from robustcli.report.record import Finding
 # Bytes of activations in one model call: the last-level cache on a CPU, else a share of memory.
 _BATCH_BYTES = {"cpu": 64 << 20, "cuda": 8 << 30, "mps": 1 << 30}
 _BATCH_ROWS = {"cpu": 256, "cuda": 8192, "mps": 1024}
+# Below this many bytes a sample, a GPU waits for Python, and swapping kernels only adds to that.
+_LAUNCH_BOUND_BYTES = 2 << 20
 
 
 def prepare(
@@ -45,7 +47,7 @@ def prepare(
     logits, gradient, footprint = _first_gradient(model, points)
     fitting = min(_BATCH_BYTES[device.type] // footprint, _BATCH_ROWS[device.type])
     model.batch_size = batch_size or 1 << (max(fitting, 4).bit_length() - 1)
-    if not doubles:
+    if not doubles and (device.type == "cpu" or footprint > _LAUNCH_BOUND_BYTES):
         _tune(model, points, logits, gradient)
     _soften(model, points)
     return model, findings + check_gradient(model, points)
