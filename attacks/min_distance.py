@@ -61,7 +61,7 @@ class MinDistance(Attack):
 
     def _find_examples(self, task: _Shrinking) -> None:
         """Double the budget for samples with no example, until it no longer binds."""
-        limit = task.threat.diameter(task.x.shape[1]) * (1 if task.threat.bounds.finite else 100)
+        limit = task.threat.unlimited(task.x.shape[1])
         task.cut, task.reach = 1.0, max((*task.budgets, limit / 1024))
         while task.distance.isinf().any() and task.reach < 2 * limit:
             task.reach *= 2

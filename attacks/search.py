@@ -173,8 +173,7 @@ def _without_gradients(task: Task, race: Race, queries: tuple[int, ...]) -> None
 
 def _without_limit(task: Task) -> None:
     """See that a few survivors do break once the budget no longer binds."""
-    bounds = task.threat.bounds
-    reach = task.threat.diameter(task.x.shape[1]) * (1 if bounds.finite else 100)
+    reach = task.threat.unlimited(task.x.shape[1])
     free, rows = replace(task, budgets=(reach * 1.01,)), task.open_budget().nonzero()[:8, 0]
     styles = [Style(0.1, softness=0.5), Style(0.5, noise=0.2, softness=1.0, momentum=0.5)]
     twice, style = rows.repeat(2), torch.arange(2, device=rows.device).repeat_interleave(len(rows))

@@ -1,6 +1,7 @@
 import json
 import subprocess
 import sys
+from importlib.metadata import version
 
 import numpy as np
 import pytest
@@ -15,6 +16,11 @@ def test_help_loads_no_torch():
         assert "typer" in done.stderr
         assert "torch" not in done.stderr
         assert "numpy" not in done.stderr
+
+
+def test_version():
+    shown = subprocess.check_output([sys.executable, "-m", "robustcli", "--version"], text=True)
+    assert shown.split() == ["robustcli", version("robustcli")]
 
 
 def test_the_report_and_the_table(audit_cli, project, two):

@@ -100,6 +100,10 @@ class Threat(ABC):
         """A trial move along a pattern of `signs`, for searches that have no gradient."""
         return signs * (eps * boldness / self.measure(signs)[:, None].clamp_min(TINY))
 
+    def unlimited(self, size: int) -> float:
+        """A budget that no longer binds."""
+        return self.diameter(size) * (1 if self.bounds.finite else 100)
+
     def diameter(self, size: int) -> float:
         """The distance at which an input of `size` values can become any other."""
         return float(self.measure(torch.ones(1, size) * self.bounds.span))
