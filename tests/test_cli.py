@@ -16,6 +16,7 @@ def test_help_loads_no_torch():
         assert "typer" in done.stderr
         assert "torch" not in done.stderr
         assert "numpy" not in done.stderr
+        assert "robustcli.config" not in done.stderr
 
 
 def test_version():

@@ -1,29 +1,36 @@
 """The command line. Commands import what they need when they run, so help starts at once."""
 
-import sys
+from typing import Annotated
 
 import typer
 
 from robustcli.cli import attacks, audit, demo
 
-app = typer.Typer(
-    help="Measure how much of a classifier's accuracy survives an adversary.",
-    epilog="robustcli --version shows the version.",
-    no_args_is_help=True,
-    add_completion=False,
-    pretty_exceptions_enable=False,
-)
+app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 app.command()(audit.audit)
 app.command()(demo.demo)
 app.command()(attacks.attacks)
 
 
+def _show_version(asked: bool) -> None:
+    if asked:
+        from importlib import metadata
+
+        typer.echo(f"robustcli {metadata.version('robustcli')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _root(
+    version: Annotated[
+        bool,
+        typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version."),
+    ] = False,
+) -> None:
+    """Measure how much of a classifier's accuracy survives an adversary."""
+
+
 def main() -> None:
     """The `robustcli` program."""
-    # As an option of the root, this would have typer load pydantic before every command's help.
-    if sys.argv[1:] == ["--version"]:
-        from importlib.metadata import version
-
-        typer.echo(f"robustcli {version('robustcli')}")
-    else:
-        app(prog_name="robustcli")
+    # Without a plain default for the root's --help, typer loads pydantic before a command's help.
+    app(prog_name="robustcli", default_map={"help": False})
