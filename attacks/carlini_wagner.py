@@ -54,10 +54,8 @@ class CarliniWagner(Attack):
         for step in range(steps):
             done = step / steps
             rate = 0.65 - 0.6 * done if step else 1.0
-            last, delta = (
-                delta,
-                variable.move(self._descent(task, delta, margin, gradient, rate)) - x,
-            )
+            last = delta
+            delta = variable.move(self._descent(task, last, margin, gradient, rate)) - x
             if step == 2:  # By now the nearest rival leads, unless another has come nearer.
                 rival = torch.full_like(rival, ANY)
             softness = _SOFTNESS * (1 - done / _SOFT_SHARE)

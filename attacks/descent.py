@@ -10,9 +10,12 @@ from torch import Tensor
 from robustcli import Task
 from robustcli.engine.goals import Goal
 from robustcli.threats import Room
+from robustcli.threats.base import TINY
 
 # Values in one dense batch of runs: what a CPU's cache holds, or what keeps a GPU busy.
 _CPU_VALUES, _GPU_VALUES = 1 << 20, 1 << 26
+# The share of a run that is smoothed, unless its caller knows that less will do.
+FADE = 0.72
 # As a rival: whichever class gives way first.
 ANY = -1
 
@@ -65,10 +68,10 @@ def first_steps(task: Task) -> Ends:
     steps = [task.threat.steepest(-g, task.room, eps) for g in tangents.gradients.unbind(1)]
     delta = torch.stack(steps, 1)
     removed = -torch.linalg.vecdot(delta, tangents.gradients)
-    return Ends(delta, removed / eps.clamp_min(1e-30))
+    return Ends(delta, removed / eps.clamp_min(TINY))
 
 
-def descend(task: Task, runs: Runs, steps: int, *, fade: float = 0.72, exact: bool = False) -> Ends:
+def descend(task: Task, runs: Runs, steps: int, *, fade: float = FADE, exact: bool = False) -> Ends:
     """Make each run at its sample's open budget, proposing every break on the way.
 
     When a sample breaks, its runs step down to its next budget, or stop if it has none.
@@ -195,7 +198,7 @@ class _Descent:
         live = self.live
         stride, _, _, swell, momentum, _ = live.style.split(1, 1)
         if self.most.momentum:
-            size = torch.linalg.vector_norm(gradient, dim=1, keepdim=True).clamp_min_(1e-30)
+            size = torch.linalg.vector_norm(gradient, dim=1, keepdim=True).clamp_min_(TINY)
             gradient = live.velocity.mul_(momentum).addcdiv_(gradient, size)
         ball = live.eps * (1 + swell * heat) if heat and self.most.swell else live.eps
         live.delta = self.task.threat.step(live.delta, gradient, live.room, ball, stride * pace)

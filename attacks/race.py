@@ -10,6 +10,7 @@ from torch import Tensor
 
 from robustcli import Task
 from robustcli.engine.ledger import winners
+from robustcli.threats.base import TINY
 
 from .descent import ANY, Runs, Style, descend, first_steps, margins
 from .styles import POLISH, Portfolio
@@ -100,7 +101,7 @@ class Race:
         rows, columns = (running & gaps.isfinite()).nonzero(as_tuple=True)
         self._open(rows, columns, probed.repeat(2))
         self._portfolio = Portfolio(task.threat.name, task.x.device, masked=is_masked(task.tally))
-        self._unit = max(float(self._rate[live, -1].nan_to_num(0, 0, 0).mean()), 1e-30)
+        self._unit = max(float(self._rate[live, -1].nan_to_num(0, 0, 0).mean()), TINY)
         self._gain += 0.07 * self._unit
         # A rival that was left out is in doubt if the tangents were ever as wrong as its handicap.
         gaps = self.gaps()

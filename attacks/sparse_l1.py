@@ -4,6 +4,7 @@ import torch
 from pydantic import PositiveFloat, PositiveInt
 
 from robustcli import Attack, Task
+from robustcli.threats.base import TINY
 
 from .descent import Runs, Style, descend, first_steps
 
@@ -25,7 +26,7 @@ class SparseL1(Attack):
 
     def run(self, task: Task) -> None:
         first = first_steps(task)
-        nearest = task.rows, (task.block.tangents.margins / first.rate.clamp_min(1e-30)).argmin(1)
+        nearest = task.rows, (task.block.tangents.margins / first.rate.clamp_min(TINY)).argmin(1)
         rivals, start = task.block.tangents.rivals[nearest], first.delta[nearest]
         steps = self.steps or _STEPS[task.effort]
         style = Style(self.stride, softness=0.3)

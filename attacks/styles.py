@@ -8,7 +8,7 @@ were chosen for the number of hard samples that they break together, over many k
 import torch
 from torch import Tensor
 
-from .descent import Style
+from .descent import FADE, Style
 
 _GOLDEN, _SQRT2 = 0.618034, 1.414214
 
@@ -77,7 +77,7 @@ class Portfolio:
         self.styles: tuple[Style, ...] = table.get(norm, table["l2"])
         # The first few steps toward a rival, and the share of a run that is smoothed.
         self.opening = Style(1.3, softness=0.5 if masked else 0.15)
-        self.fade = 0.72 if masked else 0.48
+        self.fade = FADE if masked else 0.48
         self._gained = torch.zeros(len(self.styles), device=device)
         self._used = torch.ones_like(self._gained)
 

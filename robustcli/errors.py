@@ -24,3 +24,8 @@ def describe(error: BaseException) -> str:
     """Someone else's exception, in one line."""
     lines = str(error).strip().splitlines()
     return f"{type(error).__name__}: {lines[0][:300]}" if lines else type(error).__name__
+
+
+def printable(text: str) -> str:
+    """Text with its control characters spelled out, so that a terminal only shows them."""
+    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 
 import typer
 
-from robustcli.errors import InputError, RunError, describe
+from robustcli.errors import InputError, RunError, describe, printable
 
 if TYPE_CHECKING:
     from robustcli.config import Config
@@ -37,8 +37,7 @@ def exit_codes() -> Iterator[None]:
         else:
             cause = error if isinstance(error, RunError) else f"Stopped by {describe(error)}."
             message = f"{cause} Set ROBUSTCLI_DEBUG=1 to see the traceback."
-        shown = "".join(c if c.isprintable() else repr(c)[1:-1] for c in message)
-        typer.echo(f"Error: {shown}", err=True)
+        typer.echo(f"Error: {printable(message)}", err=True)
         raise typer.Exit(BAD_INPUT if isinstance(error, InputError) else UNFINISHED) from None
 
 

@@ -19,7 +19,7 @@ from robustcli.engine.outcome import Distances, Floats, Key, Outcome, Whole
 from robustcli.engine.randomness import Randomness, seeded
 from robustcli.engine.task import Block, Effort, Task
 from robustcli.errors import InputError, RunError, describe
-from robustcli.models.classifier import Classifier
+from robustcli.models.classifier import LEAST_LEAD, Classifier
 from robustcli.report.record import Cost
 
 # By norm: the data rows that were broken, and the closest example for each.
@@ -99,7 +99,7 @@ class BlockRun:
 
     def _block(self, kind: type[Goal], classes: Tensor, chosen: Tensor) -> Block:
         x, logits = self._x[chosen], self._logits[chosen]
-        slack = (logits.amax(1).abs() * 2**-18).clamp_min(self._model.rounding)
+        slack = (logits.amax(1).abs() * LEAST_LEAD).clamp_min(self._model.rounding)
         goal = kind(classes[chosen], slack)
         return Block(x, logits, Ledger(self._model, x, goal, self._plan.columns))
 

@@ -12,6 +12,9 @@ from robustcli.models.kernels import Kernels
 from robustcli.models.outputs import Forward
 from robustcli.models.slopes import SoftSlopes
 
+# The least lead, as a share of the top logit, that float32 rounding cannot undo.
+LEAST_LEAD = 2**-18
+
 # Maps the logits of a slice of the points to one value for each, or to several columns.
 Loss = Callable[[Tensor, slice], Tensor]
 

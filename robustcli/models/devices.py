@@ -37,8 +37,8 @@ def _set(stack: ExitStack, owner: object, name: str, value: object) -> None:
     setattr(owner, name, value)
 
 
-def _exact_arithmetic(stack: ExitStack, model: nn.Module, device: torch.device) -> None:
-    """Turn off the shortcuts that keep ten bits, which can flip a verdict near the boundary."""
+def _set_backends(stack: ExitStack, model: nn.Module, device: torch.device) -> None:
+    """Ask for repeatable kernels at full precision: TF32 can flip a verdict near the boundary."""
     backends: Any = torch.backends
     if device.type != "cuda":
         _set(stack, backends.mkldnn.matmul, "fp32_precision", "ieee")
@@ -70,7 +70,7 @@ def borrowed(model: nn.Module, device: torch.device) -> Iterator[None]:
             stack.enter_context(torch.compiler.set_stance("force_eager"))
         stack.callback(torch.set_default_dtype, torch.get_default_dtype())
         torch.set_default_dtype(torch.float32)
-        _exact_arithmetic(stack, model, device)
+        _set_backends(stack, model, device)
         for module in model.modules():
             if hasattr(module, "training"):
                 stack.callback(setattr, module, "training", module.training)

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from robustcli.errors import InputError, RunError, describe
-from robustcli.models.classifier import Classifier
+from robustcli.models.classifier import LEAST_LEAD, Classifier
 from robustcli.models.devices import has_fast_bfloat16
 from robustcli.models.gradient_check import check_gradient
 from robustcli.models.kernels import Kernels
@@ -88,7 +88,7 @@ def _rounding(model: Classifier, points: Tensor) -> float:
             "The model gives different scores for the same input: it is random in eval mode, or "
             "mixes the samples of a batch. No single pass can judge it. Make it deterministic."
         )
-    return max(8 * moved, scale * 2**-18)
+    return max(8 * moved, scale * LEAST_LEAD)
 
 
 def _lead(logits: Tensor, part: slice) -> Tensor:

@@ -8,6 +8,7 @@ from rich.table import Table
 from rich.text import Text
 
 from robustcli.budgets import NORM_LABELS, format_budget
+from robustcli.errors import printable
 from robustcli.report.record import Report, Result, Targeted, TargetedResult
 
 _COLOURS = {"info": "cyan", "warning": "yellow", "error": "bold red"}
@@ -15,7 +16,7 @@ _COLOURS = {"info": "cyan", "warning": "yellow", "error": "bold red"}
 
 def plain(text: str, style: str = "") -> Text:
     """Text that a terminal shows as it is, with control characters spelled out."""
-    return Text("".join(c if c.isprintable() else repr(c)[1:-1] for c in text), style)
+    return Text(printable(text), style)
 
 
 def show(report: Report, console: Console) -> None:
