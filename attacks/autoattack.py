@@ -7,6 +7,7 @@ from torch import Tensor, nn
 
 from robustcli import Attack, InputError, Task
 from robustcli.engine.goals import WrongClass
+from robustcli.importing import import_extra
 from robustcli.models.classifier import Classifier
 
 from .restarts import each_run
@@ -63,10 +64,4 @@ class AutoAttack(Attack):
 
 
 def _reference() -> Any:
-    try:
-        from pyautoattack import AutoAttack as Reference
-    except ImportError as error:
-        raise InputError(
-            "The autoattack plugin needs pyautoattack. Install it: pip install pyautoattack"
-        ) from error
-    return Reference
+    return import_extra("pyautoattack", "autoattack").AutoAttack

@@ -21,6 +21,7 @@ class Square(Attack):
     """
 
     norms = ("linf", "l2", "l1")
+    gradients = False
 
     queries: PositiveInt = 5000
 

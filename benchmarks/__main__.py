@@ -7,11 +7,10 @@ import torch
 
 from benchmarks.case import ORDERS, Case
 from benchmarks.races import RACES
-from robustcli import demo
+from robustcli import Config, demo
 from robustcli.budgets import parse_budgets
-from robustcli.data.samples import open_samples
 from robustcli.models.devices import choose_device
-from robustcli.models.loading import load_model
+from robustcli.preflight.subject import open_subject
 
 _DEMO_BUDGETS = {"linf": [0.05, 0.1, 0.15], "l2": [0.5, 1.0, 2.0], "l1": [2.0, 5.0, 10.0]}
 
@@ -30,11 +29,11 @@ def main() -> None:
     logging.disable(logging.WARNING)
 
     device = choose_device(options.device)
-    with open_samples(options.data) as everything:
-        samples = everything.take(slice(options.first))
-        x, y = samples.inputs().to(device), samples.labels.to(device)
+    config = Config(model=options.model, data=options.data, first=options.first)
+    with open_subject(config) as subject:
+        x, y = (part.to(device) for part in subject.samples.read())
     budgets = {norm: sorted(row) for norm in ORDERS if (row := getattr(options, norm))}
-    model = load_model(options.model).to(device).eval().requires_grad_(False)
+    model = subject.loaded.module.to(device).eval().requires_grad_(False)
     case = Case(model, x, y, budgets or _DEMO_BUDGETS)
     # Imports and the device's start-up are paid here, for every runner alike.
     Case(model, x[:2], y[:2], case.budgets).ours(*case.budgets, effort="quick")

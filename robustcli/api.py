@@ -19,9 +19,9 @@ def audit(
 ) -> Report:
     """Audit a model, and return the report. Nothing is printed, and the model is left as found.
 
-    `model` is a module, a function that makes one, or `FILE.py:NAME`. `data` is an `.npz` path or
-    a pair (inputs, labels). `options` are those of the command line, such as `linf="8/255"`, and
-    override `config`, which is a `Config` or a YAML file.
+    `model` is a module, a function that makes one, or what `--model` takes. `data` is a pair
+    (inputs, labels), a Dataset, a DataLoader, or what `--data` takes. `options` are those of the
+    command line, such as `linf="8/255"`, and override `config`, a `Config` or a YAML file.
 
     Raises `InputError` for bad input, and `RunError` if the run could not finish.
     """

@@ -5,17 +5,18 @@ from pathlib import Path
 from typing import Annotated, Any, Literal, Self, TypeVar
 
 from pydantic import (
-    AfterValidator,
     BaseModel,
     BeforeValidator,
     ConfigDict,
+    Field,
     NonNegativeInt,
     PositiveInt,
     ValidationError,
     model_validator,
 )
 
-from robustcli.budgets import NORM_LABELS, parse_budgets, parse_number
+from robustcli import option_types as kinds
+from robustcli.budgets import NORM_LABELS
 from robustcli.errors import InputError, suggest
 from robustcli.gates import Gate, parse_gate
 
@@ -45,77 +46,59 @@ def validate(kind: type[Typed], values: Mapping[str, Any], what: str) -> Typed:
         raise InputError(f"{place}: {reason}{'' if reason[-1] in '.?' else '.'}") from None
 
 
-def _listed(value: object) -> object:
-    return value if isinstance(value, list | tuple) else [value]
-
-
-def _lowered(value: object) -> object:
-    return value.strip().lower() if isinstance(value, str) else value
-
-
-def _bounds(value: object) -> object:
-    if _lowered(value) in ("auto", "none"):
-        return _lowered(value)
-    ends = value if isinstance(value, list | tuple) else str(value).split(",")
-    numbers = [float(parse_number(str(end))) for end in ends]
-    if len(numbers) != 2 or numbers[0] >= numbers[1]:
-        raise ValueError(f"{value!r} is not a range. Write LOW,HIGH with LOW below HIGH, or none")
-    return tuple(numbers)
-
-
-def _attack(value: object) -> dict[str, Any]:
-    """`cw`, `cw,steps=9`, `{cw: {steps: 9}}` and `{name: cw, steps: 9}` all become the last."""
-    if isinstance(value, str):
-        name, *settings = (part.strip() for part in value.split(","))
-        if all("=" in setting for setting in settings):
-            return {"name": name} | dict(setting.split("=", 1) for setting in settings)
-        raise ValueError(f"'{value}' is not one attack. Repeat --attack, or write NAME,KEY=VALUE")
-    if isinstance(value, Mapping):
-        if isinstance(value.get("name"), str):
-            return dict(value)
-        if len(value) == 1 and isinstance(inner := next(iter(value.values())) or {}, dict):
-            return {"name": str(next(iter(value)))} | inner
-    raise ValueError(f"{value!r} is not an attack. Write NAME, or {{name: NAME, KEY: VALUE}}")
-
-
-Budgets = Annotated[tuple[float, ...], BeforeValidator(parse_budgets)]
-AttackSpec = Annotated[dict[str, Any], BeforeValidator(_attack)]
-GateText = Annotated[str, AfterValidator(lambda text: parse_gate(text).text)]
-
-
 class Config(BaseModel):
     """Every option of an audit. docs/options.md says what each one does."""
 
-    model_config = ConfigDict(frozen=True, extra="forbid")
+    model_config = ConfigDict(frozen=True, extra="forbid", protected_namespaces=())
 
-    model: str | None = None
-    data: str | None = None
-    bounds: Annotated[tuple[float, float] | Literal["auto", "none"], BeforeValidator(_bounds)] = (
-        "auto"
+    model: kinds.Text | None = None
+    weights: kinds.Text | None = None
+    model_args: kinds.Arguments = {}
+    trust: bool = False
+    mean: kinds.Numbers = ()
+    std: kinds.PositiveNumbers = ()
+    output: kinds.Text | None = None
+    scores: Annotated[Literal["logits", "probabilities"] | None, BeforeValidator(kinds.lowered)] = (
+        None
     )
+    data: kinds.Text | None = None
+    labels: kinds.Text | None = None
+    data_args: kinds.Arguments = {}
+    classes: kinds.Text | list[kinds.Text] | dict[str, NonNegativeInt] | None = None
+    size: kinds.Size = None
+    bounds: Annotated[
+        tuple[float, float] | Literal["auto", "none"], BeforeValidator(kinds.bounds)
+    ] = "auto"
     n: PositiveInt | None = None
     first: PositiveInt | None = None
-    linf: Budgets = ()
-    l2: Budgets = ()
-    l1: Budgets = ()
-    attack: Annotated[tuple[AttackSpec, ...], BeforeValidator(_listed)] = ()
-    effort: Annotated[Literal["quick", "standard", "thorough"], BeforeValidator(_lowered)] = (
+    linf: kinds.Budgets = ()
+    l2: kinds.Budgets = ()
+    l1: kinds.Budgets = ()
+    attack: Annotated[tuple[kinds.AttackSpec, ...], BeforeValidator(kinds.listed)] = ()
+    effort: Annotated[Literal["quick", "standard", "thorough"], BeforeValidator(kinds.lowered)] = (
         "standard"
     )
     min_distance: bool = False
     targeted: bool = False
     target: NonNegativeInt | None = None
-    gate: Annotated[tuple[GateText, ...], BeforeValidator(_listed)] = ()
+    surrogate: kinds.Text | None = None
+    draws: Annotated[int, Field(ge=1, le=10_000)] | None = None
+    loss: kinds.Texts = ()
+    examples: kinds.Texts = ()
+    gate: Annotated[tuple[kinds.GateText, ...], BeforeValidator(kinds.listed)] = ()
     out: Path | None = None
     save_examples: bool = False
+    waive: kinds.Texts = ()
     seed: NonNegativeInt = 0
-    device: Annotated[str | None, BeforeValidator(_lowered)] = None
+    device: Annotated[str | None, BeforeValidator(kinds.lowered)] = None
     batch_size: PositiveInt | None = None
 
     @model_validator(mode="after")
     def _agree(self) -> Self:
         if self.n and self.first:
             raise ValueError("n and first both choose the samples. Keep one of them")
+        if len({len(self.mean), len(self.std)} - {0, 1}) > 1:
+            raise ValueError("mean and std differ in length. Give one value for each channel")
         if self.save_examples and self.out is None:
             raise ValueError("--save-examples needs somewhere to write. Add --out DIR")
         return self

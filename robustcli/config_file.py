@@ -1,5 +1,6 @@
 """Read options from a YAML file."""
 
+import os
 import re
 from collections.abc import Hashable
 from pathlib import Path
@@ -9,16 +10,22 @@ import yaml
 
 from robustcli.config import plain_key
 from robustcli.errors import InputError
+from robustcli.option_types import Bare
 
-_FILE = re.compile(r".+?\.(?:py(?=:)|npz$)", re.IGNORECASE)
+_KINDS = ("py", "pt", "pth", "ckpt", "bin", "safetensors", "tar")
+_WITH_PART = re.compile(rf"(.+?\.(?:{'|'.join(_KINDS)})):[^/\\]+", re.IGNORECASE)
+# The options that can name a file, and those that can name a folder too.
+_FILES = ("model", "weights", "labels", "classes", "surrogate", "loss", "examples", "attack")
+_FOLDERS = ("data", "baseline", "model_args", "data_args")
 
 
 class _Loader(yaml.BaseLoader):
     """Keeps scalars as text, which the config types: YAML itself would read 010 as 8."""
 
     def construct_scalar(self, node: Any) -> Any:
-        blank = node.style is None and node.value.lower() in ("", "~", "null")
-        return None if blank else node.value
+        if node.style is not None:
+            return node.value
+        return None if node.value.lower() in ("", "~", "null") else Bare(node.value)
 
     def construct_mapping(self, node: Any, deep: bool = False) -> dict[Hashable, Any]:
         seen = set()
@@ -30,15 +37,36 @@ class _Loader(yaml.BaseLoader):
         return super().construct_mapping(node, deep)
 
 
-def _anchored(value: Any, folder: Path) -> Any:
+def named_file(option: str, value: str, folder: Path) -> str | None:
+    """The start of an option's `value` that names a file in `folder`, as in `FILE.py:NAME`."""
+    part = _WITH_PART.fullmatch(value.split(",")[0] if option == "attack" else value)
+    name = part[1] if part else value
+    # These say no, where Path's own would raise, to text that cannot be a file's name.
+    exists = os.path.exists if option in _FOLDERS else os.path.isfile
+    return name if option in _FILES + _FOLDERS and name and exists(folder / name) else None
+
+
+def _anchored(option: str, value: Any, folder: Path) -> Any:
     """Point the files that `value` names at `folder`, if they are there."""
     if isinstance(value, list):
-        return [_anchored(item, folder) for item in value]
-    if isinstance(value, dict):
-        return {_anchored(key, folder): _anchored(item, folder) for key, item in value.items()}
-    if isinstance(value, str) and (file := _FILE.match(value)) and (folder / file[0]).is_file():
-        return str(folder / file[0]) + value[file.end() :]
+        return [_anchored(option, item, folder) for item in value]
+    if isinstance(value, dict) and option.endswith("_args"):
+        # An argument is taken for a path only if it looks like one: `test` may be a split.
+        return {
+            key: _anchored(option, item, folder) if key == "root" or _is_path(item) else item
+            for key, item in value.items()
+        }
+    if isinstance(value, dict) and option == "attack":
+        return {
+            _anchored(option, k, folder): _anchored(option, v, folder) for k, v in value.items()
+        }
+    if isinstance(value, str) and (name := named_file(option, value, folder)):
+        return str(folder / name) + value[len(name) :]
     return value
+
+
+def _is_path(value: object) -> bool:
+    return isinstance(value, str) and bool(re.search(r"[/\\]|\.[a-z]", value))
 
 
 def read_options(path: Path) -> dict[str, Any]:
@@ -54,4 +82,4 @@ def read_options(path: Path) -> dict[str, Any]:
         raise InputError(f"{path} is not YAML text. Save it as UTF-8.") from error
     if not isinstance(options, dict):
         raise InputError(f"{path} holds no options. Write one `key: value` on each line.")
-    return {key: _anchored(value, path.parent) for key, value in options.items()}
+    return {key: _anchored(plain_key(key), value, path.parent) for key, value in options.items()}

@@ -1,6 +1,7 @@
 """The two ways an audit stops early, and help with their wording."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from difflib import get_close_matches
 
 
@@ -29,3 +30,14 @@ def describe(error: BaseException) -> str:
 def printable(text: str) -> str:
     """Text with its control characters spelled out, so that a terminal only shows them."""
     return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
+
+
+@contextmanager
+def blamed(doing: str, fix: str) -> Iterator[None]:
+    """Report whatever someone else's code raises while `doing` something as bad input."""
+    try:
+        yield
+    except (InputError, RunError, MemoryError):
+        raise
+    except (Exception, SystemExit) as error:
+        raise InputError(f"{doing} failed ({describe(error)}). {fix}") from error

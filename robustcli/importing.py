@@ -4,11 +4,22 @@ import hashlib
 import importlib
 import importlib.util
 import sys
+import sysconfig
+from collections.abc import Callable, Iterable, Mapping
 from functools import reduce
 from pathlib import Path
-from types import ModuleType
+from types import FunctionType, ModuleType
+from typing import Any
 
-from robustcli.errors import InputError, describe, suggest
+from robustcli.errors import InputError, blamed, describe, suggest
+
+# The packages of each extra, which install the same from any kind of checkout.
+EXTRAS = {
+    "autoattack": "pyautoattack",
+    "hf": "transformers",
+    "onnx": "onnx onnx2pytorch onnxruntime",
+    "timm": "timm",
+}
 
 
 def _search_in(folder: Path) -> None:
@@ -54,3 +65,41 @@ def import_object(spec: str, role: str) -> object:
     except AttributeError:
         public = [key for key, value in vars(module).items() if callable(value) and key[0] != "_"]
         raise InputError(f"{place} has no '{name}'. {suggest(name, public)}") from None
+
+
+def call_factory(
+    factory: Callable[..., object], arguments: Mapping[str, Any], label: str, option: str
+) -> object:
+    """What a user's class or function makes. `option` is the flag that gives its `arguments`."""
+    given = f"with {', '.join(arguments)}" if arguments else "with no arguments"
+    with blamed(f"Calling {label} {given}", f"Give what it needs as {option} KEY=VALUE."):
+        return factory(**arguments)
+
+
+def import_extra(name: str, extra: str) -> Any:
+    """A library that is installed only with one of our extras."""
+    try:
+        return importlib.import_module(name)
+    except ImportError as error:
+        raise InputError(
+            f"This needs {name} ({describe(error)}). Install it: pip install {EXTRAS[extra]}"
+        ) from error
+
+
+def source_files(objects: Iterable[object]) -> tuple[str, ...]:
+    """The files that define `objects` and what those import, leaving out installed libraries."""
+    installed = tuple({sysconfig.get_path(key) for key in ("stdlib", "purelib", "platlib")})
+    files: dict[str, None] = {}
+    waiting = list(objects)
+    while waiting:
+        found = waiting.pop()
+        if not isinstance(found, ModuleType):
+            kind = found if isinstance(found, type | FunctionType) else type(found)
+            found = sys.modules.get(kind.__module__)
+        file = vars(found).get("__file__") if found else None
+        if not file or file in files or file.startswith(installed) or "site-packages" in file:
+            continue
+        if Path(file).is_file():
+            files[file] = None
+            waiting += vars(found).values()
+    return tuple(files)

@@ -1,11 +1,17 @@
-"""Linear classifiers, whose distance to an error is known exactly. Shares no code with ours."""
+"""Linear classifiers, whose distance to an error is known exactly. No attack code is shared."""
 
 import csv
+from contextlib import ExitStack, contextmanager
 from functools import cache
 
 import numpy as np
 import torch
 from torch import nn
+
+from robustcli import Config
+from robustcli.data.opening import open_source
+from robustcli.data.samples import Samples
+from robustcli.findings import Findings
 
 ORDERS = {"linf": np.inf, "l2": 2, "l1": 1}
 
@@ -86,6 +92,18 @@ class Apply(nn.Module):
 
 def accuracies(report):
     return [result.robust_accuracy for result in report.results]
+
+
+def findings(report):
+    return {finding.id: finding.severity for finding in report.findings}
+
+
+@contextmanager
+def opened(data, **options):
+    """Every sample of `data`, as it is stored."""
+    with ExitStack() as stack:
+        source = open_source(data, Config(**options), None, Findings(), stack)
+        yield Samples(source, np.arange(source.count))
 
 
 def read_samples(folder):

@@ -82,7 +82,7 @@ def test_a_gate_audits_its_own_budget_and_sets_the_exit_code(audit_cli, project,
     ("arguments", "message"),
     [
         (["--data", "gone.npz"], "gone.npz does not exist"),
-        (["--data", "model.py"], "Cannot read model.py as an .npz file"),
+        (["--data", "model.py"], "model.py is of no known kind"),
         (["--data", "weights.npz"], "holds weight, bias, but needs x and y"),
         (["--data", "wide.npz"], "does not accept samples of shape (1, 9, 9)"),
         (["--model", "gone.py:make"], "gone.py does not exist"),
@@ -90,7 +90,7 @@ def test_a_gate_audits_its_own_budget_and_sets_the_exit_code(audit_cli, project,
         (["--model", "model.py:mak"], "Did you mean 'make'?"),
         (["--model", "no_such_module:net"], "No module named"),
         (["--model", "model.py:np"], "not a torch.nn.Module"),
-        (["--model", "sys:exit"], "failed when called with no arguments (SystemExit)"),
+        (["--model", "sys:exit"], "with no arguments failed (SystemExit)"),
         (["gone.yaml"], "Cannot read gone.yaml"),
         (["--linf", "0.1;0.2"], "'0.1;0.2' is not a number"),
         (["--linf", "[red]\x1b"], "'[red]\\x1b' is not a number"),
@@ -131,8 +131,7 @@ def test_a_rerun_replaces_its_own_files_and_no_others(audit_cli, project):
 
 def test_a_model_that_is_always_wrong_scores_zero(audit_cli, project, two):
     np.savez(project / "data.npz", x=two.x, y=two.logits.argmin(1))
-    assert (
-        audit_cli("--targeted", "--min-distance", "--out", "out", "--save-examples").exit_code == 0
-    )
+    options = ["--targeted", "--min-distance", "--out", "out", "--save-examples"]
+    assert audit_cli(*options, "--waive", "wrong-numbering").exit_code == 0
     results = json.loads((project / "out/report.json").read_text())["results"]
     assert {row["robust_accuracy"] for row in results} == {0}

@@ -4,12 +4,11 @@ import zipfile
 import numpy as np
 import pytest
 import torch
-from linear import Apply, Linear, accuracies, read_samples
+from linear import Apply, Linear, accuracies, opened, read_samples
+from safetensors.numpy import save_file
 
 import robustcli
 from robustcli import InputError
-from robustcli.data.ranges import settle_bounds
-from robustcli.data.samples import open_samples
 
 PIXELS = np.random.default_rng(0).integers(0, 256, (1200, 2, 3, 5), dtype=np.uint8)
 LABELS = np.arange(1200) % 3
@@ -29,17 +28,55 @@ LABELS = np.arange(1200) % 3
 def test_any_rows_of_any_form_read_the_same(tmp_path, monkeypatch, save, arrays):
     monkeypatch.setattr(zipfile.ZipExtFile, "seek", None)  # It is faulty in Python 3.12.3.
     save(tmp_path / "data.npz", **arrays)
-    with open_samples(tmp_path / "data.npz") as samples:
+    with opened(tmp_path / "data.npz") as samples:
         for part in (samples.draw(50, seed=1), *samples.blocks(), samples.draw(5, seed=2)):
-            torch.testing.assert_close(part.inputs(), torch.tensor(PIXELS[part.index]) / 255)
-            assert part.labels.tolist() == LABELS[part.index].tolist()
+            x, y = part.read()
+            torch.testing.assert_close(x, torch.tensor(PIXELS[part.index]) / 255)
+            assert y.tolist() == LABELS[part.index].tolist()
+
+
+@pytest.mark.parametrize(
+    "form", ["sibling npy", "named npy", "safetensors", "keras names", "text labels"]
+)
+def test_other_array_files_read_the_same(tmp_path, form):
+    np.save(tmp_path / "x_test.npy", PIXELS)
+    np.save(tmp_path / "y_test.npy", LABELS)
+    np.save(tmp_path / "pictures.npy", np.asfortranarray(PIXELS))
+    np.savez(
+        tmp_path / "k.npz", x_train=PIXELS[:5], y_train=LABELS[:5], x_test=PIXELS, y_test=LABELS
+    )
+    np.savez(tmp_path / "text.npz", x=PIXELS, y=np.array(["a", "b", "c"])[LABELS])
+    save_file({"images": PIXELS, "labels": LABELS}, tmp_path / "data.safetensors")
+    name, options = {
+        "sibling npy": ("x_test.npy", {}),
+        "named npy": ("pictures.npy", {"labels": tmp_path / "y_test.npy"}),
+        "safetensors": ("data.safetensors", {}),
+        "keras names": ("k.npz", {}),
+        "text labels": ("text.npz", {}),
+    }[form]
+    with opened(tmp_path / name, **options) as samples:
+        part = samples.draw(70, seed=0)
+        x, y = part.read()
+    assert x.equal(torch.tensor(PIXELS[part.index]) / 255)
+    assert y.tolist() == LABELS[part.index].tolist()
+
+
+@pytest.mark.parametrize("name", ["data.npz", "x.npy", "data.safetensors"])
+def test_a_truncated_file_is_refused_by_name(two, tmp_path, name):
+    np.savez(tmp_path / "data.npz", x=two.x, y=two.y)
+    np.save(tmp_path / "x.npy", two.x)
+    np.save(tmp_path / "y.npy", two.y)
+    save_file({"x": two.x, "y": two.y}, tmp_path / "data.safetensors")
+    (tmp_path / name).write_bytes((tmp_path / name).read_bytes()[:9000])
+    with pytest.raises(InputError, match=f"Cannot read .*{name}"):
+        robustcli.audit(two.model(), tmp_path / name, linf=0.1)
 
 
 def test_reading_a_file_holds_one_block_at_a_time(tmp_path):
     np.savez(tmp_path / "data.npz", x=np.zeros((20_000, 1, 16, 16), "f4"), y=np.zeros(20_000, "i8"))
     tracemalloc.start()
-    with open_samples(tmp_path / "data.npz") as samples:
-        settle_bounds(samples, "auto")
+    with opened(tmp_path / "data.npz") as samples:
+        assert sum(len(block.read()[0]) for block in samples.blocks()) == 20_000
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < (tmp_path / "data.npz").stat().st_size / 5
@@ -104,7 +141,7 @@ def test_a_table_gets_no_invented_box(two):
         (lambda x, y: (x, y + 0.5), "Row 0 of y"),
         (lambda x, y: (x, np.ones((100, 2))), "Row 0 of y"),
         (lambda x, y: (x, y + 1), "has label 2, but the model scores 2 classes"),
-        (lambda x, y: (x, y.astype(str)), "one class number per sample"),
+        (lambda x, y: (x, y.astype(complex)), "one class number per sample"),
         (lambda x, y: (np.where(np.arange(100)[:, None, None, None] == 7, np.nan, x), y), "Row 7"),
         (lambda x, y: (x * 4 - 2, y), "spans -2 to 2.*--bounds"),
         (lambda x, y: (x[..., :5], y), r"does not accept samples of shape \(1, 8, 5\)"),

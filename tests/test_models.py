@@ -5,14 +5,14 @@ import itertools
 
 import pytest
 import torch
-from linear import Apply, accuracies
+from linear import Apply, accuracies, findings
 from torch import nn
 
 import robustcli
-from robustcli import InputError, demo
-from robustcli.models.preflight import prepare
+from robustcli import Config, InputError, demo
 from robustcli.models.slopes import SoftSlopes
 from robustcli.models.thin_conv import TiledGradient
+from robustcli.preflight.subject import open_subject, prepare_attacks
 
 
 @pytest.mark.parametrize(("size", "stride"), itertools.product([1, 3, 4, 7], [1, 2, 3]))
@@ -45,7 +45,9 @@ class Viewing(nn.Module):
 def test_the_tuned_path_gives_the_models_own_gradient():
     torch.manual_seed(0)
     module, x = Viewing().eval().requires_grad_(False), torch.rand(11, 1, 8, 8)
-    model = prepare(module, x, torch.device("cpu"), None)[0]
+    with open_subject(Config(device="cpu"), module, (x, module(x).argmax(1))) as subject:
+        prepare_attacks(subject, gradients=True)
+    model = subject.model
     assert model.fine is not None
     _, _, found = model.gradient(x.flatten(1), lambda z, _: z[:, 3], model.fine)
     (expected,) = torch.autograd.grad(module(x.requires_grad_())[:, 3].sum(), x)
@@ -74,7 +76,7 @@ def test_the_model_and_the_data_are_left_as_found(ten, dtype):
     model.head[1].bias.requires_grad_(False)
     model.head[1].weight.grad = torch.ones_like(model.head[1].weight)
     before, x, state = copy.deepcopy(model), torch.tensor(ten.x), torch.get_rng_state()
-    robustcli.audit(model, (x, ten.y), linf=0.01, l2=0.1)
+    robustcli.audit(model, (x, ten.y), linf=0.01, l2=0.1, waive=["at-chance"])
     torch.testing.assert_close(model.state_dict(), before.state_dict(), atol=0, rtol=0)
     assert [m.training for m in model.modules()] == [m.training for m in before.modules()]
     assert [p.requires_grad for p in model.parameters()] == [True] * 7 + [False]
@@ -137,17 +139,10 @@ def test_a_default_dtype_of_double_is_put_back(two):
     assert accuracies(report) == two.exact(report)
 
 
-@pytest.mark.parametrize(
-    ("layer", "options", "finding"),
-    [
-        (lambda x: torch.cat([x[..., :4], x[..., 4:].detach()], -1), {}, "wrong-gradient"),
-        (lambda x: (x + 0.01).sqrt() ** 2, {"bounds": "none"}, "nan-scores"),
-    ],
-)
-def test_a_search_that_was_hobbled_passes_no_gate(two, layer, options, finding):
-    model = two.model(before=[Apply(layer)])
-    report = robustcli.audit(model, two.data, first=20, gate="linf@0.05>=0", **options)
-    assert {one.id: one.severity for one in report.findings}[finding] == "error"
+def test_a_search_that_met_nan_passes_no_gate(two):
+    model = two.model(before=[Apply(lambda x: (x + 0.01).sqrt() ** 2)])
+    report = robustcli.audit(model, two.data, first=20, gate="linf@0.05>=0", bounds="none")
+    assert findings(report)["nan-scores"] == "error"
     assert not report.passed
 
 
@@ -173,13 +168,11 @@ def test_the_batch_size_only_cuts_model_calls(ten, batch_size):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        (lambda z: z + torch.randn_like(z), "different scores for the same input"),
-        (lambda z: z - z.mean(0), "mixes the samples"),
+        (lambda z: z - z.mean(0), "depend on the others in its batch"),
         (lambda z: z * torch.nan, "NaN"),
-        (lambda z: (z, z), "returns tuple"),
+        (lambda z: ("a", None), "returns a tuple with no class scores"),
         (lambda z: z.argmax(1), "returns torch.int64"),
-        (lambda z: z[:, :1], "two or more classes"),
-        (lambda z: z.new_tensor(z.cpu().numpy()), "cannot be differentiated"),
+        (lambda z: z[..., None].expand(-1, -1, 3), r"returns shape \(5, 2, 3\)"),
     ],
 )
 def test_a_model_that_cannot_be_judged_is_refused(two, change, message):

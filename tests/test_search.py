@@ -5,16 +5,12 @@ from collections import Counter
 import numpy as np
 import pytest
 import torch
-from linear import ORDERS, Apply, Linear, accuracies, read_samples
+from linear import ORDERS, Apply, Linear, accuracies, findings, read_samples
 from robustcli.attacks.search import Search
 from torch import nn
 
 import robustcli
 from robustcli import demo
-
-
-def findings(report):
-    return {finding.id: finding.severity for finding in report.findings}
 
 
 @pytest.mark.parametrize("effort", ["quick", "standard", "thorough"])
@@ -75,31 +71,6 @@ def test_a_rugged_model_is_reported_and_quick_says_it_is_not_enough():
     assert quick.cost.backward < standard.cost.backward / 2
     plain = robustcli.audit(**options, attack="pgd")
     assert standard.results[0].robust_accuracy < plain.results[0].robust_accuracy - 0.1
-
-
-def test_rounded_inputs_do_not_hide_the_gradient(two):
-    model = two.model(before=[Apply(lambda x: (x * 255).round() / 255)])
-    report = robustcli.audit(model, two.data, **two.all_budgets())
-    assert accuracies(report) == pytest.approx(two.exact(report), abs=0.04)
-    assert "error" not in findings(report).values()
-
-
-class Backwards(torch.autograd.Function):
-    forward = staticmethod(lambda ctx, x: x.clone())
-    backward = staticmethod(lambda ctx, gradient: -gradient)
-
-
-@pytest.mark.parametrize(
-    ("layer", "finding"),
-    [(torch.detach, "no-gradient"), (Backwards.apply, "gradient-free-breaks")],
-)
-def test_useless_gradients_bring_in_random_search_and_fail_every_gate(two, layer, finding):
-    model = two.model(before=[Apply(layer)])
-    report = robustcli.audit(model, two.data, first=50, linf=0.1, gate="linf@0.1>=0")
-    exact = (two.distances("linf")[:50] > 0.1).mean()
-    assert exact <= report.results[0].robust_accuracy <= exact + 0.04
-    assert findings(report)[finding] == "error"
-    assert not report.passed
 
 
 def test_a_model_that_holds_with_no_limit_is_not_trusted():

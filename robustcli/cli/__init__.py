@@ -4,10 +4,11 @@ from typing import Annotated
 
 import typer
 
-from robustcli.cli import attacks, audit, demo
+from robustcli.cli import attacks, audit, demo, init
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 app.command()(audit.audit)
+app.command()(init.init)
 app.command()(demo.demo)
 app.command()(attacks.attacks)
 

@@ -8,11 +8,10 @@ def attacks() -> None:
     """List the installed attacks, plugins included."""
     with exit_codes():
         from rich import box
-        from rich.console import Console
         from rich.table import Table
 
         from robustcli.plugins import attack_class, installed
-        from robustcli.report.terminal import plain
+        from robustcli.report.terminal import Screen, plain
 
         table = Table(box=box.SIMPLE_HEAD, pad_edge=False, leading=1)
         table.add_column("attack", no_wrap=True, style="bold")
@@ -34,4 +33,4 @@ def attacks() -> None:
             if parameters:
                 about.append("\n").append(plain(", ".join(parameters), "dim"))
             table.add_row(plain(name), ", ".join(kind.norms), about)
-        Console().print(table)
+        Screen().print(table)

@@ -1,17 +1,15 @@
 """`robustcli audit`."""
 
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
+from robustcli.cli import options
+from robustcli.cli.options import DATA, RUN, option
 from robustcli.cli.running import GATE_FAILED, exit_codes, run_and_show
 
-_INPUT, _BUDGETS, _ATTACKS, _RESULTS, _RUN = "Input", "Budgets", "Attacks", "Results", "Running"
-
-
-def _option(panel: str, metavar: str | None, text: str, *names: str) -> Any:
-    return typer.Option(*names, help=text, metavar=metavar, rich_help_panel=panel)
+_BUDGETS, _ATTACKS, _ADAPTIVE, _RESULTS = "Budgets", "Attacks", "Adaptive evaluation", "Results"
 
 
 def audit(
@@ -20,73 +18,81 @@ def audit(
         Path | None,
         typer.Argument(metavar="CONFIG.yaml", help="Options by the same names. Flags win."),
     ] = None,
-    model: Annotated[
-        str | None,
-        _option(_INPUT, "SPEC", "FILE.py:NAME or module:NAME of a torch model.", "--model"),
-    ] = None,
-    data: Annotated[
-        str | None, _option(_INPUT, "FILE", "An .npz file with inputs x and labels y.", "--data")
-    ] = None,
-    bounds: Annotated[
-        str | None, _option(_INPUT, "LOW,HIGH", "Valid input values, or none. Images: 0,1.")
-    ] = None,
+    model: options.Model = None,
+    weights: options.Weights = None,
+    model_args: options.ModelArgs = None,
+    trust: options.Trust = None,
+    mean: options.Mean = None,
+    std: options.Std = None,
+    output: options.Output = None,
+    scores: options.Scores = None,
+    data: options.Data = None,
+    labels: options.Labels = None,
+    data_args: options.DataArgs = None,
+    classes: options.Classes = None,
+    size: options.Size = None,
+    bounds: options.Bounds = None,
     n: Annotated[
-        int | None, _option(_INPUT, "N", "Audit a seeded draw of N samples.", "-n", "--n")
+        int | None, option(DATA, "N", "Audit a seeded draw of N samples.", "-n", "--n")
     ] = None,
-    first: Annotated[int | None, _option(_INPUT, "N", "Audit the leading N samples.")] = None,
+    first: Annotated[int | None, option(DATA, "N", "Audit the leading N samples.")] = None,
     linf: Annotated[
         list[str] | None,
-        _option(_BUDGETS, "EPS", "Largest change to a value: 0.1,0.2 or 8/255 or 0..8/255:17."),
+        option(_BUDGETS, "EPS", "Largest change to a value: 0.1,0.2 or 8/255 or 0..8/255:17."),
     ] = None,
-    l2: Annotated[list[str] | None, _option(_BUDGETS, "EPS", "Euclidean distance.")] = None,
-    l1: Annotated[list[str] | None, _option(_BUDGETS, "EPS", "Sum of absolute changes.")] = None,
+    l2: Annotated[list[str] | None, option(_BUDGETS, "EPS", "Euclidean distance.")] = None,
+    l1: Annotated[list[str] | None, option(_BUDGETS, "EPS", "Sum of absolute changes.")] = None,
     attack: Annotated[
         list[str] | None,
-        _option(_ATTACKS, "NAME", "Run only these: NAME or NAME,KEY=VALUE. Repeatable."),
+        option(_ATTACKS, "NAME", "Run only these: NAME or NAME,KEY=VALUE. Repeatable."),
     ] = None,
     effort: Annotated[
-        str | None, _option(_ATTACKS, "LEVEL", "quick, standard (default) or thorough.")
+        str | None, option(_ATTACKS, "LEVEL", "quick, standard (default) or thorough.")
     ] = None,
     min_distance: Annotated[
         bool | None,
-        _option(_ATTACKS, None, "Also find the median distance to an error.", "--min-distance"),
+        option(_ATTACKS, None, "Also find the median distance to an error.", "--min-distance"),
     ] = None,
     targeted: Annotated[
         bool | None,
-        _option(_ATTACKS, None, "Also try to reach the class after each label.", "--targeted"),
+        option(_ATTACKS, None, "Also try to reach the class after each label.", "--targeted"),
     ] = None,
     target: Annotated[
-        int | None, _option(_ATTACKS, "CLASS", "Like --targeted, toward this class.")
+        int | None, option(_ATTACKS, "CLASS", "Like --targeted, toward this class.")
+    ] = None,
+    surrogate: Annotated[
+        str | None, option(_ADAPTIVE, "SPEC", "Take gradients from this model instead.")
+    ] = None,
+    draws: Annotated[
+        int | None, option(_ADAPTIVE, "N", "Draws in a random model's gradient. Default: 16.")
+    ] = None,
+    loss: Annotated[
+        list[str] | None,
+        option(_ADAPTIVE, "SPEC", "Also raise this FILE.py:NAME of (logits, labels)."),
+    ] = None,
+    examples: Annotated[
+        list[str] | None, option(_ADAPTIVE, "FILE", "Also judge examples that were made elsewhere.")
     ] = None,
     gate: Annotated[
         list[str] | None,
-        _option(_RESULTS, "RULE", "Exit 1 unless it holds: 'linf@8/255>=0.4'. Repeatable."),
+        option(_RESULTS, "RULE", "Exit 1 unless it holds: 'linf@8/255>=0.4'. Repeatable."),
     ] = None,
     out: Annotated[
-        Path | None, _option(_RESULTS, "DIR", "Write report.json and samples.csv here.")
+        Path | None, option(_RESULTS, "DIR", "Write report.json and samples.csv here.")
     ] = None,
     save_examples: Annotated[
         bool | None,
-        _option(_RESULTS, None, "Also write each closest example.", "--save-examples"),
+        option(_RESULTS, None, "Also write each closest example.", "--save-examples"),
     ] = None,
-    seed: Annotated[int | None, _option(_RUN, "N", "Seeds every draw. Default: 0.")] = None,
-    device: Annotated[
-        str | None, _option(_RUN, "NAME", "cpu, cuda, cuda:N or mps. Default: the best present.")
-    ] = None,
-    batch_size: Annotated[int | None, _option(_RUN, "N", "Most inputs in one model call.")] = None,
+    seed: Annotated[int | None, option(RUN, "N", "Seeds every draw. Default: 0.")] = None,
+    waive: options.Waive = None,
+    device: options.Device = None,
+    batch_size: options.BatchSize = None,
 ) -> None:
     """Audit one model on one data set.
 
     With no budgets, some are chosen to span the model's accuracy curve.
     """
     with exit_codes():
-        from robustcli.config import make_config
-
-        flags = {key: value for key, value in context.params.items() if value not in ((), [])}
-        layers = [flags]
-        if flags.pop("config") and config:
-            from robustcli.config_file import read_options
-
-            layers.insert(0, read_options(config))
-        report = run_and_show(make_config(*layers))
+        report = run_and_show(options.config_from(config, options.given(context, "config")))
     raise typer.Exit(0 if report.passed else GATE_FAILED)

@@ -1,18 +1,18 @@
 """What the commands share: process set-up, progress, and errors as exit codes."""
 
 import atexit
-import ctypes
 import gc
 import os
-import platform
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import cache
 from typing import TYPE_CHECKING
 
 import typer
 
 from robustcli.errors import InputError, RunError, describe, printable
+from robustcli.memory import keep_freed_memory
 
 if TYPE_CHECKING:
     from robustcli.config import Config
@@ -39,15 +39,6 @@ def exit_codes() -> Iterator[None]:
             message = f"{cause} Set ROBUSTCLI_DEBUG=1 to see the traceback."
         typer.echo(f"Error: {printable(message)}", err=True)
         raise typer.Exit(BAD_INPUT if isinstance(error, InputError) else UNFINISHED) from None
-
-
-def _keep_freed_memory() -> None:
-    """Stop glibc from unmapping each large tensor, only to fault it back in on the next step."""
-    if platform.libc_ver()[0] == "glibc":
-        trim_threshold, mmap_threshold = -1, -3
-        libc = ctypes.CDLL(None)
-        libc.mallopt(trim_threshold, 1 << 30)
-        libc.mallopt(mmap_threshold, 1 << 25)
 
 
 @contextmanager
@@ -82,21 +73,27 @@ def _progress() -> Iterator[Callable[[float], None]]:
     yield say
 
 
-def run_and_show(config: "Config") -> "Report":
-    """Run one audit in a process that is ours to tune, and print its report."""
-    _keep_freed_memory()
+@cache
+def start_torch() -> None:
+    """Import the engine, in a process that is ours to tune."""
+    keep_freed_memory()
     # Importing torch makes a million lasting objects. Collecting among them, during the import
     # and again at exit, would take a third of a second.
     gc.disable()
-    from rich.console import Console
-
-    from robustcli.engine.run import run_audit
-    from robustcli.report.terminal import show
+    import robustcli.engine.run  # noqa: F401
 
     gc.freeze()
     gc.enable()
     atexit.register(gc.freeze)
+
+
+def run_and_show(config: "Config") -> "Report":
+    """Run one audit, and print its report."""
+    start_torch()
+    from robustcli.engine.run import run_audit
+    from robustcli.report.terminal import Screen, show
+
     with _progress() as progress:
         report = run_audit(config, progress=progress)
-    show(report, Console())
+    show(report, Screen())
     return report

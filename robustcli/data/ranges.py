@@ -1,6 +1,5 @@
 """Settle the bounds that inputs must stay inside."""
 
-import math
 from typing import Literal
 
 import numpy as np
@@ -10,22 +9,11 @@ from robustcli.errors import InputError
 from robustcli.threats import Bounds
 
 
-def _observed(samples: Samples) -> tuple[float, float]:
-    low, high = math.inf, -math.inf
-    for block in samples.blocks():
-        x = block.inputs().flatten(1)
-        ends = float(x.min()), float(x.max())
-        if not math.isfinite(ends[1] - ends[0]):
-            row = block.index[int(x.isfinite().all(1).byte().argmin())]
-            raise InputError(f"Row {row} of x holds NaN or infinity. Mend or remove that sample.")
-        low, high = min(low, ends[0]), max(high, ends[1])
-    return low, high
-
-
-def settle_bounds(samples: Samples, asked: tuple[float, float] | Literal["auto", "none"]) -> Bounds:
-    """The bounds that were asked for, checked against the data, or else those that it implies."""
+def settle_bounds(
+    samples: Samples, low: float, high: float, asked: tuple[float, float] | Literal["auto", "none"]
+) -> Bounds:
+    """The bounds that were asked for, or else those implied by data from `low` to `high`."""
     as_bytes = samples.source.dtype == np.uint8
-    low, high = (0.0, 1.0) if as_bytes and asked == "auto" else _observed(samples)
     seen = f"The data spans {low:g} to {high:g}"
     if isinstance(asked, tuple):
         if as_bytes and asked[1] >= 255:
@@ -37,12 +25,12 @@ def settle_bounds(samples: Samples, asked: tuple[float, float] | Literal["auto",
             )
         return Bounds(*asked)
     if asked == "auto":
-        table = len(samples.shape) == 1
+        table = len(samples.shape) == 1 and not as_bytes
         if low >= 0 and high <= 1 and (not table or low == 0 or high == 1):
             return Bounds(0.0, 1.0)
         if not table:
             raise InputError(
                 f"{seen}, so its valid range is unknown. Give --bounds LOW,HIGH or --bounds none. "
-                "If it is normalised, store the raw values and normalise inside the model."
+                "If it is standardised, give the --mean and --std that were used."
             )
     return Bounds(spread=high - low or 1.0)

@@ -22,6 +22,8 @@ class Attack(BaseModel):
     norms: ClassVar[tuple[str, ...]]
     # Whether it starts from what earlier attacks found, and its column includes their breaks.
     cumulative: ClassVar[bool] = False
+    # Whether it needs the model's gradient.
+    gradients: ClassVar[bool] = True
 
     @abstractmethod
     def run(self, task: Task) -> None:

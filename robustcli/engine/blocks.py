@@ -12,18 +12,22 @@ import torch
 from torch import Tensor
 
 from robustcli.data.samples import Samples
+from robustcli.data.source import Whole
 from robustcli.engine.attack import Attack
 from robustcli.engine.goals import Goal, TargetClass, WrongClass
 from robustcli.engine.ledger import Column, Ledger
-from robustcli.engine.outcome import Distances, Floats, Key, Outcome, Whole
+from robustcli.engine.outcome import Distances, Floats, Key, Outcome
 from robustcli.engine.randomness import Randomness, seeded
 from robustcli.engine.task import Block, Effort, Task
 from robustcli.errors import InputError, RunError, describe
 from robustcli.models.classifier import LEAST_LEAD, Classifier
+from robustcli.models.devices import seed_everything
 from robustcli.report.record import Cost
 
 # By norm: the data rows that were broken, and the closest example for each.
 Examples = dict[str, tuple[Whole, Tensor]]
+_CLEAN_DRAWS = 256
+_PAST_NOISE = 0.25
 
 
 @dataclass(frozen=True)
@@ -47,6 +51,14 @@ class Plan:
         ]
 
 
+def clean_logits(model: Classifier, x: Tensor, seed: int, samples: Samples) -> Tensor:
+    """The model's answer for one block. A random model's draws start afresh, and are many."""
+    if not model.noise:
+        return model.logits(x)
+    seed_everything(seeded(seed, int(samples.index[0])).initial_seed())
+    return torch.stack([model.logits(x) for _ in range(-(-_CLEAN_DRAWS // model.draws))]).mean(0)
+
+
 class BlockRun:
     """One block on its way through a plan. `advance` is called after each step."""
 
@@ -54,15 +66,15 @@ class BlockRun:
         self, model: Classifier, plan: Plan, samples: Samples, advance: Callable[[Key], None]
     ) -> None:
         self._model, self._plan, self._samples, self._advance = model, plan, samples, advance
-        self._x = samples.inputs().flatten(1).to(model.device)
-        self._labels = samples.labels.to(model.device)
-        self._logits = model.logits(self._x)
+        x, labels = samples.read()
+        self._x, self._labels = x.flatten(1).to(model.device), labels.to(model.device)
+        self._logits = clean_logits(model, self._x, plan.seed, samples)
         self._costs: dict[Key, Cost] = defaultdict(Cost)
         self._tallies: dict[Key, Counter[str]] = defaultdict(Counter)
         if not (sound := self._logits.amax(1).isfinite()).all():
             raise InputError(
-                f"The model returns NaN or infinite scores for row "
-                f"{samples.index[int(sound.byte().argmin())]}. Check that sample and the weights."
+                f"{samples.source.where(samples.index[int(sound.byte().argmin())])} gets NaN or "
+                "infinite scores from the model. Check that sample and the weights."
             )
 
     def run(self) -> tuple[Outcome, Examples]:
@@ -82,7 +94,7 @@ class BlockRun:
             self._tallies.clear()
         outcome = Outcome(
             self._samples.index,
-            self._samples.labels.numpy(),
+            self._labels.cpu().numpy(),
             predictions.cpu().numpy(),
             self._attack(block, right),
             targets,
@@ -93,15 +105,17 @@ class BlockRun:
         index, examples_by_norm = outcome.index[outcome.untargeted.tried], {}
         for norm, closest in block.ledger.closest.items():
             found = closest.isfinite()
-            points = block.ledger.examples[norm][found].view(-1, *self._model.shape)
+            points = block.ledger.examples[norm][found]
             examples_by_norm[norm] = index[found.cpu().numpy()], points.cpu()
         return outcome, examples_by_norm
 
     def _block(self, kind: type[Goal], classes: Tensor, chosen: Tensor) -> Block:
         x, logits = self._x[chosen], self._logits[chosen]
         slack = (logits.amax(1).abs() * LEAST_LEAD).clamp_min(self._model.rounding)
-        goal = kind(classes[chosen], slack)
-        return Block(x, logits, Ledger(self._model, x, goal, self._plan.columns))
+        # On a random model, an attack must aim past the boundary for a test to tell.
+        goal = kind(classes[chosen], slack + _PAST_NOISE * self._model.noise)
+        index = self._samples.index[chosen.cpu().numpy()]
+        return Block(index, x, logits, Ledger(self._model, x, goal, self._plan.columns))
 
     def _attack(self, block: Block, chosen: Tensor) -> Distances:
         ledger, tried = block.ledger, chosen.cpu().numpy()

@@ -1,19 +1,19 @@
 """Choose budgets that span a model's accuracy curve, for a user who gave none."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Sequence
 
 import numpy as np
 
-from robustcli.data.samples import Samples
 from robustcli.engine.blocks import BlockRun, Plan
 from robustcli.engine.ledger import Column
-from robustcli.models.classifier import Classifier
 from robustcli.plugins import build_attacks
-from robustcli.threats import Threat
+from robustcli.preflight.subject import Subject
+from robustcli.threats import THREATS
 
 _ROUND = np.array([1, 1.5, 2, 3, 5, 7])
 _RUNGS = 4
+_SAMPLES = 40
 
 
 def _round_numbers(top: float) -> list[float]:
@@ -23,15 +23,15 @@ def _round_numbers(top: float) -> list[float]:
     return [number for number in numbers if number < top]
 
 
-def choose_ladder(
-    model: Classifier, probe: Samples, threats: Mapping[str, Threat], seed: int
-) -> dict[str, tuple[float, ...]]:
-    """For each norm, round budgets from where few `probe` samples break to where most do."""
+def choose_ladder(subject: Subject, norms: Sequence[str]) -> dict[str, tuple[float, ...]]:
+    """For each norm, round budgets from where few of some samples break to where most do."""
+    probe = subject.samples.draw(_SAMPLES, 0).blocks()[0]
+    threats = {norm: THREATS[norm](subject.bounds) for norm in norms}
     size = math.prod(probe.shape)
     grids = {norm: _round_numbers(threat.diameter(size)) for norm, threat in threats.items()}
     columns = {norm: Column(threats[norm], tuple(grid)) for norm, grid in grids.items()}
-    plan = Plan(build_attacks([{"name": "search"}]), columns, "quick", seed)
-    found = BlockRun(model, plan, probe, lambda _: None).run()[0].untargeted
+    plan = Plan(build_attacks([{"name": "search"}]), columns, "quick", subject.config.seed)
+    found = BlockRun(subject.model, plan, probe, lambda _: None).run()[0].untargeted
     ladder = {}
     for norm, grid in grids.items():
         distances = found.closest[norm][found.tried] if found.tried.any() else grid

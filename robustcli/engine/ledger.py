@@ -8,6 +8,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from robustcli.engine.draws import mostly_reaches
 from robustcli.engine.goals import Goal
 from robustcli.models.classifier import Classifier
 from robustcli.threats import Threat
@@ -54,7 +55,7 @@ class Ledger:
         if holds.any():
             rows, points = rows[holds], points[holds]
             size = self._record(attack, norm, rows, points)
-            rows, points = self._pull_in(column, rows, points, size)
+            rows, points = self._pull_in(column, self.distance[norm, attack], rows, points, size)
             if (still := self._holds(rows, points)).any():
                 self._record(attack, norm, rows[still], points[still])
         return holds
@@ -62,18 +63,20 @@ class Ledger:
     def _holds(self, rows: Tensor, points: Tensor) -> Tensor:
         if not len(rows):
             return torch.zeros_like(rows, dtype=torch.bool)
-        margin = self.goal[rows].margin(self.model.logits(points)).to(points.device)
-        return (margin < 0) & points.sum(1).isfinite()
+        if self.model.noise:
+            reached = mostly_reaches(self.model, self.goal[rows], points)
+        else:
+            reached = self.goal[rows].margin(self.model.logits(points)).to(points.device) < 0
+        return reached & points.sum(1).isfinite()
 
     def _pull_in(
-        self, column: Column, rows: Tensor, points: Tensor, size: Tensor
+        self, column: Column, best: Tensor, rows: Tensor, points: Tensor, size: Tensor
     ) -> tuple[Tensor, Tensor]:
         """Move the points that rounding left just outside a budget to just inside it."""
         budgets = size.new_tensor([0.0, *column.budgets])
         eps = budgets[(torch.searchsorted(budgets, size) - 1).clamp_min(0)]
         grain = column.threat.measure(points) * 2**-23
-        unbroken = self.closest[column.threat.name][rows] > eps
-        near = (eps > 0) & (size <= eps * _NEARLY + grain) & unbroken
+        near = (eps > 0) & (size <= eps * _NEARLY + grain) & (best[rows] > eps)
         x = self.x[rows[near]].double()
         delta = (points[near] - x) * (eps / size * (1 - 1e-12))[near, None]
         pulled = (x + delta).float()

@@ -9,10 +9,10 @@ from typing import TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
+from robustcli.data.source import Whole
 from robustcli.report.record import Cost
 
 Floats = NDArray[np.float64]
-Whole = NDArray[np.int64]
 # A norm, and the name of an attack.
 Key = tuple[str, str]
 _Name = TypeVar("_Name")

@@ -20,6 +20,8 @@ def choose_attacks(config: Config) -> dict[str, Attack]:
     specs = list(config.attack) or [{"name": name} for name in DEFAULT_ATTACKS]
     if config.min_distance and all(spec["name"] != "min-distance" for spec in specs):
         specs.append({"name": "min-distance"})
+    specs += [{"name": "custom-loss", "loss": loss} for loss in config.loss]
+    specs += [{"name": "imported", "file": file} for file in config.examples]
     return build_attacks(specs)
 
 

@@ -5,104 +5,71 @@ from contextlib import ExitStack
 
 from robustcli.budgets import format_budget
 from robustcli.config import Config
-from robustcli.data.ranges import settle_bounds
-from robustcli.data.samples import Samples, open_samples
+from robustcli.data.samples import Samples
 from robustcli.engine.blocks import BlockRun, Plan
 from robustcli.engine.ladder import choose_ladder
 from robustcli.engine.outcome import Key, Outcome, join
 from robustcli.engine.planning import choose_attacks, make_plan
 from robustcli.errors import InputError
+from robustcli.memory import return_freed_memory
 from robustcli.models.classifier import Classifier
-from robustcli.models.devices import borrowed, choose_device
-from robustcli.models.loading import load_model
-from robustcli.models.preflight import prepare
+from robustcli.preflight.subject import open_subject, prepare_attacks
 from robustcli.report.folder import ResultFolder
-from robustcli.report.record import Finding, Report
+from robustcli.report.record import Report
 from robustcli.report.summary import summarise
 from robustcli.threats import THREATS
 
 # Told the share of the work that is done, from 0 to 1.
 Progress = Callable[[float], None]
 
-_PREFLIGHT_SAMPLES = 16
-_LADDER_SAMPLES = 40
-_NO_SEARCH = Finding(
-    id="no-search",
-    severity="warning",
-    message="Only the named attacks ran, so the worst case may overstate robustness. "
-    "Add --attack search for a number to rely on.",
-)
-
 
 def run_audit(
     config: Config, model: object = None, data: object = None, progress: Progress | None = None
 ) -> Report:
     """Audit the model and data of `config`, or the objects given in their place."""
-    model, data = config.model if model is None else model, config.data if data is None else data
-    if model is None:
-        raise InputError("No model was given. Add --model FILE.py:NAME.")
-    if data is None:
-        raise InputError("No data was given. Add --data FILE.npz.")
     attacks = choose_attacks(config)
-    device = choose_device(config.device)
-    with ExitStack() as stack:
-        everything = stack.enter_context(open_samples(data))
-        samples = everything.draw(config.n, config.seed) if config.n else everything
-        samples = samples.take(slice(config.first))
-        bounds = settle_bounds(samples, config.bounds)
-        listed = config.budgets
-        plan = make_plan(config, attacks, listed, bounds)
-        module = load_model(model)
-        stack.enter_context(borrowed(module, device))
-        probe = samples.draw(_PREFLIGHT_SAMPLES, 0).inputs()
-        classifier, findings = prepare(module, probe, device, config.batch_size)
-        _check_classes(samples, config.target, classifier.classes)
+    with open_subject(config, model, data) as subject, ExitStack() as stack:
+        classifier, findings, listed = subject.model, subject.findings, config.budgets
+        plan = make_plan(config, attacks, listed, subject.bounds)
+        if config.target is not None and config.target >= classifier.classes:
+            raise InputError(
+                f"The target is {config.target}, but the model scores {classifier.classes} "
+                "classes, numbered from 0. Choose one of those."
+            )
+        prepare_attacks(subject, any(attack.gradients for attack in attacks.values()))
         folder = None
         if config.out:
-            folder = stack.enter_context(ResultFolder(config.out, config.save_examples))
+            folder = ResultFolder(config.out, config.save_examples, subject.wiring.input_shape)
+            stack.enter_context(folder)
         if not plan.columns:
             norms = [n for n in THREATS if any(n in attack.norms for attack in attacks.values())]
-            threats = {norm: THREATS[norm](bounds) for norm in norms}
-            few = samples.draw(_LADDER_SAMPLES, 0).blocks()[0]
-            listed = choose_ladder(classifier, few, threats, config.seed)
-            plan = make_plan(config, attacks, listed, bounds)
-            findings.append(_ladder_finding(listed))
-        if not any(attack.cumulative for attack in attacks.values()):
-            findings.append(_NO_SEARCH)
+            listed = choose_ladder(subject, norms)
+            plan = make_plan(config, attacks, listed, subject.bounds)
+            flags = (f"--{n} {','.join(map(format_budget, eps))}" for n, eps in listed.items())
+            findings.info(
+                "budgets-chosen",
+                f"No budgets were given, so these were chosen to span the curve: {' '.join(flags)}",
+            )
+        if "search" not in attacks:
+            findings.warning(
+                "no-search",
+                "Only the named attacks ran, so the worst case may overstate robustness. "
+                "Add --attack search for a number to rely on.",
+            )
         classifier.forward_passes = classifier.backward_passes = 0
-        outcome = _attack_blocks(classifier, plan, samples, folder, progress or (lambda _: None))
+        outcome = _attack_blocks(
+            classifier, plan, subject.samples, folder, progress or (lambda _: None)
+        )
         if classifier.undefined:
-            findings.append(_nan_finding(classifier.undefined))
+            findings.error(
+                "nan-scores",
+                f"The model returned NaN for {classifier.undefined:,} perturbed inputs, which "
+                "stalls the attacks. Give --bounds that keep inputs where it is defined.",
+            )
         report = summarise(config, plan, listed, outcome, classifier, findings)
         if folder:
             folder.finish(report, outcome)
     return report
-
-
-def _check_classes(samples: Samples, target: int | None, classes: int) -> None:
-    scored = f"the model scores {classes} classes, 0 to {classes - 1}"
-    if (beyond := samples.labels >= classes).any():
-        first = int(beyond.byte().argmax())
-        raise InputError(
-            f"Row {samples.index[first]} has label {int(samples.labels[first])}, but {scored}. "
-            "Number the labels as the model does."
-        )
-    if target is not None and target >= classes:
-        raise InputError(f"The target is {target}, but {scored}. Choose one of those.")
-
-
-def _ladder_finding(ladder: dict[str, tuple[float, ...]]) -> Finding:
-    flags = " ".join(f"--{n} {','.join(map(format_budget, eps))}" for n, eps in ladder.items())
-    message = f"No budgets were given, so these were chosen to span the curve: {flags}"
-    return Finding(id="budgets-chosen", severity="info", message=message)
-
-
-def _nan_finding(count: int) -> Finding:
-    message = (
-        f"The model returned NaN for {count:,} perturbed inputs, which stalls the attacks. "
-        "Give --bounds that keep inputs where it is defined."
-    )
-    return Finding(id="nan-scores", severity="error", message=message)
 
 
 def _attack_blocks(
@@ -126,4 +93,5 @@ def _attack_blocks(
         outcomes.append(outcome)
         if folder:
             folder.add(examples)
+        return_freed_memory()
     return join(outcomes)

@@ -9,6 +9,7 @@ from typing import Literal
 import torch
 from torch import Tensor
 
+from robustcli.data.source import Whole
 from robustcli.engine.goals import Goal
 from robustcli.engine.ledger import Ledger
 from robustcli.engine.randomness import Randomness
@@ -35,6 +36,7 @@ class Tangents:
 class Block:
     """The samples of one block that a goal applies to, and what all attacks share about them."""
 
+    index: Whole
     x: Tensor
     logits: Tensor
     ledger: Ledger
@@ -72,6 +74,11 @@ class Task:
     def x(self) -> Tensor:
         """The clean samples, all of which the model gets right. Do not change them."""
         return self.block.x
+
+    @property
+    def index(self) -> Whole:
+        """The row of the data that each sample came from, in rising order."""
+        return self.block.index
 
     @property
     def shape(self) -> tuple[int, ...]:

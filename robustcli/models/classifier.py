@@ -17,6 +17,8 @@ LEAST_LEAD = 2**-18
 
 # Maps the logits of a slice of the points to one value for each, or to several columns.
 Loss = Callable[[Tensor, slice], Tensor]
+# Gives a model's logits for shaped inputs, with a graph other than its own.
+Route = Callable[["Classifier", Tensor], Tensor]
 
 
 def _padded(points: Tensor, most: int) -> Tensor:
@@ -38,6 +40,10 @@ class Classifier:
     classes: int = 0
     # Logit differences below this can come from the batch size alone.
     rounding: float = 0.0
+    # For a random model: the deviation of a margin between draws, and the draws in an average.
+    noise: float = 0.0
+    draws: int = 1
+    route: Route | None = None
     # The tuned paths, at full precision and at the lowest that is safe. None runs the model as is.
     fine: Kernels | None = None
     coarse: Kernels | None = None
@@ -51,6 +57,14 @@ class Classifier:
     def logits(self, points: Tensor) -> Tensor:
         """The model's own answer. Verdicts rest on this alone."""
         return self.estimate(points, None)
+
+    def draw(self, points: Tensor) -> Tensor:
+        """One call's answer, where `logits` averages a random model over several."""
+        draws, self.draws = self.draws, 1
+        try:
+            return self.logits(points)
+        finally:
+            self.draws = draws
 
     def estimate(self, points: Tensor, kernels: Kernels | None) -> Tensor:
         """Logits on a tuned path."""
@@ -108,6 +122,12 @@ class Classifier:
         return _padded(rows.detach().to(self.device), self.batch_size).reshape(-1, *self.shape)
 
     def _run(self, x: Tensor, kernels: Kernels | None, softness: Tensor | None) -> Tensor:
+        if self.draws == 1:
+            return self._run_once(x, kernels, softness)
+        draws = [self._run_once(x, kernels, softness) for _ in range(self.draws)]
+        return torch.stack(draws).mean(0)
+
+    def _run_once(self, x: Tensor, kernels: Kernels | None, softness: Tensor | None) -> Tensor:
         self.forward_passes += len(x)
         with ExitStack() as modes:
             if kernels is not None:
@@ -116,13 +136,14 @@ class Classifier:
                 modes.enter_context(kernels)
             if softness is not None and self.deviations is not None:
                 modes.enter_context(SoftSlopes(softness, self.deviations))
-            logits = self.forward(x.clone())  # A model may edit its input.
+            x = x.clone()  # A model may edit its input.
+            logits = self.route(self, x) if self.route and x.requires_grad else self.forward(x)
         return logits.float()
 
     def _backward(self, total: Tensor, leaf: Tensor, again: bool) -> Tensor:
         if not total.requires_grad:
             return torch.zeros_like(leaf).flatten(1)
-        self.backward_passes += len(leaf)
+        self.backward_passes += len(leaf) * self.draws
         (slope,) = torch.autograd.grad(total, leaf, retain_graph=again, materialize_grads=True)
         return slope.flatten(1)
 

@@ -1,10 +1,12 @@
 """Choose the device, and borrow the user's model and torch's settings for the length of a run."""
 
+import random
 import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
 
+import numpy as np
 import torch
 from torch import nn
 
@@ -30,6 +32,15 @@ def has_fast_bfloat16(device: torch.device) -> bool:
     if device.type == "cuda":
         return bool(torch.cuda.is_bf16_supported(including_emulation=False))
     return device.type == "cpu" and bool(torch.cpu._is_avx512_bf16_supported())
+
+
+def seed_everything(seed: int) -> None:
+    """Seed the global generators, which a random model draws from. `borrowed` puts them back."""
+    torch.default_generator.manual_seed(seed)
+    if torch.cuda.is_initialized():
+        torch.cuda.manual_seed(seed)
+    np.random.seed(seed % 2**32)
+    random.seed(seed)
 
 
 def _set(stack: ExitStack, owner: object, name: str, value: object) -> None:
@@ -59,8 +70,8 @@ def _set_backends(stack: ExitStack, model: nn.Module, device: torch.device) -> N
 def borrowed(model: nn.Module, device: torch.device) -> Iterator[None]:
     """Hold the model frozen, in eval mode, on `device` and in at least single precision.
 
-    Modes, tensors, gradients and backend flags are put back afterwards. A copy would be simpler,
-    but not every module can be copied, and its closures would still call the original.
+    Modes, tensors, gradients, generators and flags are put back afterwards. A copy would be
+    simpler, but not every module can be copied, and its closures would still call the original.
     """
     with ExitStack() as stack:
         stack.enter_context(torch.inference_mode(False))
@@ -70,6 +81,10 @@ def borrowed(model: nn.Module, device: torch.device) -> Iterator[None]:
             stack.enter_context(torch.compiler.set_stance("force_eager"))
         stack.callback(torch.set_default_dtype, torch.get_default_dtype())
         torch.set_default_dtype(torch.float32)
+        stack.enter_context(torch.random.fork_rng([device] * (device.type == "cuda")))
+        stack.callback(np.random.set_state, np.random.get_state())
+        stack.callback(random.setstate, random.getstate())
+        seed_everything(0)
         _set_backends(stack, model, device)
         for module in model.modules():
             if hasattr(module, "training"):

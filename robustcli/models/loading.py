@@ -1,26 +1,62 @@
 """Turn a model spec into a torch module."""
 
+from collections.abc import Mapping
+from os import PathLike, fspath
+from pathlib import Path
+from typing import Any
+
 from torch import nn
 
-from robustcli.errors import InputError, describe
-from robustcli.importing import import_object
+from robustcli.errors import InputError
+from robustcli.findings import Findings
+from robustcli.importing import call_factory, import_object, source_files
+from robustcli.models.loaded import Loaded
+from robustcli.models.weights import load_weights
 
 
-def load_model(source: object) -> nn.Module:
-    """A module, from itself, a class or function that makes one, or a spec that names either."""
-    label = source if isinstance(source, str) else "The model"
-    found = import_object(source, "model") if isinstance(source, str) else source
+def load_model(
+    source: object,
+    findings: Findings,
+    *,
+    weights: str | None = None,
+    arguments: Mapping[str, Any] | None = None,
+    trust: bool = False,
+) -> Loaded:
+    """The model that `source` names, is, or makes when called."""
+    spec = fspath(source) if isinstance(source, str | PathLike) else ""
+    library, _, name = spec.partition(":")
+    if name and library.lower() in ("torchvision", "timm", "hf"):
+        from robustcli.models.formats.libraries import from_library
+
+        loaded = from_library(library.lower(), name, arguments or {}, not weights, findings)
+    elif spec and _is_model_file(path := Path(spec).expanduser()):
+        from robustcli.models.formats.files import from_file
+
+        if arguments:
+            raise InputError(f"{spec} is a finished model, and takes no --model-args.")
+        loaded = from_file(path, trust, findings)
+    else:
+        found = import_object(spec, "model") if spec else source
+        loaded = _from_python(found, spec or "The model", arguments or {}, bool(weights))
+    if weights:
+        load_weights(loaded.module, weights, trust)
+    return loaded
+
+
+def _is_model_file(path: Path) -> bool:
+    return path.suffix != ".py" and (":" not in path.name or path.is_file())
+
+
+def _from_python(found: object, label: str, arguments: Mapping[str, Any], weights: bool) -> Loaded:
+    module = found
     if not isinstance(found, nn.Module) and callable(found):
-        try:
-            found = found()
-        except (Exception, SystemExit) as error:
-            raise InputError(
-                f"{label} failed when called with no arguments ({describe(error)}). "
-                "Name a function that builds the model and loads its weights."
-            ) from error
-    if not isinstance(found, nn.Module):
+        module = call_factory(found, arguments, label, "--model-args")
+    elif arguments:
+        raise InputError(f"{label} is already built, and takes no --model-args.")
+    if not isinstance(module, nn.Module):
         raise InputError(
-            f"{label} gives a {type(found).__name__}, not a torch.nn.Module. "
+            f"{label} gives a {type(module).__name__}, not a torch.nn.Module. "
             "Name a module, or a class or function that returns one."
         )
-    return found
+    code = source_files([found, *(type(part) for part in module.modules())])
+    return Loaded(module, bare=isinstance(found, type) and not weights, code=code)

@@ -1,6 +1,6 @@
 """Read logits from whatever a model returns."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import torch
@@ -13,21 +13,36 @@ from robustcli.errors import InputError
 Forward = Callable[[Tensor], Tensor]
 
 _SOFTMAXES = {functional.softmax, torch.softmax, Tensor.softmax}
+_SIGMOIDS = {functional.sigmoid, torch.sigmoid, Tensor.sigmoid, torch.special.expit}
 
 
-def class_scores(output: object, count: int) -> Tensor:
-    """The model's output for `count` inputs, as (count, classes)."""
-    if not isinstance(output, Tensor) or not output.is_floating_point():
-        kind = output.dtype if isinstance(output, Tensor) else type(output).__name__
+def parts(output: object, name: str = "") -> Iterator[tuple[str, Tensor]]:
+    """Every tensor in a tuple, dict or object, under its dotted name. A lone one has none."""
+    if isinstance(output, Tensor):
+        yield name, output
+        return
+    if hasattr(output, "_asdict"):
+        output = output._asdict()
+    elif isinstance(output, tuple | list):
+        output = dict(enumerate(output))
+    elif not isinstance(output, Mapping):
+        output = {} if name else getattr(output, "__dict__", {})
+    assert isinstance(output, Mapping)
+    for key, value in output.items():
+        yield from parts(value, f"{name}.{key}".lstrip("."))
+
+
+def class_scores(output: Tensor, count: int) -> Tensor:
+    """One of the model's outputs for `count` inputs, as (count, scores)."""
+    if not output.is_floating_point():
         raise InputError(
-            f"The model returns {kind}, not class scores. "
-            "Wrap it in a module that returns a float tensor of logits."
+            f"The model returns {output.dtype}, not class scores. Have it return its logits."
         )
     axes = [length for length in output.shape if length != 1]
-    if not axes or axes[:-1] != [count] * (count > 1):
+    if axes[: count > 1] != [count] * (count > 1) or len(axes) > 1 + (count > 1):
         raise InputError(
             f"The model returns shape {tuple(output.shape)} for {count} inputs; expected "
-            f"({count}, classes) with two or more classes. For a single logit z, return [0, z]."
+            f"({count}, classes). Have it return its logits."
         )
     return output.reshape(count, -1)
 
@@ -37,39 +52,50 @@ def are_probabilities(scores: Tensor) -> bool:
     return bool((scores >= 0).all() and ((scores.sum(1) - 1).abs() < 1e-4).all())
 
 
-class _SoftmaxWatch(TorchFunctionMode):
-    """Remember what went into the latest softmax and what came out."""
+class Squashes(TorchFunctionMode):
+    """Remember what went into each softmax or sigmoid, and what came out."""
 
-    _latest: tuple[Tensor, Tensor] | None = None
+    def __init__(self) -> None:
+        super().__init__()
+        self._seen: list[tuple[Tensor, Tensor, bool]] = []
 
     def __torch_function__(
         self, func: Callable[..., Any], types: object, args: Any = (), kwargs: Any = None
     ) -> Any:
         result = func(*args, **(kwargs or {}))
-        if func in _SOFTMAXES and args:
-            self._latest = args[0].clone(), result
+        if (func in _SOFTMAXES or func in _SIGMOIDS) and args:
+            self._seen = [*self._seen[-3:], (args[0].clone(), result, func in _SIGMOIDS)]
         return result
 
-    def logits(self, probabilities: Tensor) -> Tensor:
-        """That input, if `probabilities` are that very output, unedited. Else their logarithm."""
-        if self._latest:
-            before, after = self._latest
-            same = (after.data_ptr(), after.numel()) == (
-                probabilities.data_ptr(),
-                probabilities.numel(),
-            )
-            if same and not after._version:
+    def before(self, probabilities: Tensor) -> Tensor | None:
+        """The logits behind `probabilities`, if those are such an output, unedited."""
+        for before, after, sigmoid in self._seen:
+            same = after.data_ptr() == probabilities.data_ptr() and not after._version
+            fits = sigmoid == (probabilities.shape[1] == 1)
+            if same and fits and after.numel() == probabilities.numel():
                 return before.reshape(probabilities.shape)
-        return probabilities.clamp_min(1e-38).log()
+        return None
 
 
-def before_softmax(forward: Forward) -> Forward:
+def from_probabilities(forward: Forward) -> Forward:
     """Logits for a model that returns probabilities, whose gradient dies where they saturate."""
 
     def logits(x: Tensor) -> Tensor:
-        watch = _SoftmaxWatch()
-        with watch:
+        with (watch := Squashes()):
             probabilities = forward(x)
-        return watch.logits(probabilities)
+        if (before := watch.before(probabilities)) is not None:
+            return before
+        logs = probabilities.clamp_min(1e-38).log()
+        return logs if logs.shape[1] > 1 else logs - (1 - probabilities).clamp_min(1e-38).log()
+
+    return logits
+
+
+def from_one_logit(forward: Forward) -> Forward:
+    """Two logits for a model that gives one, which is above zero for class 1."""
+
+    def logits(x: Tensor) -> Tensor:
+        half = forward(x) / 2
+        return torch.cat([-half, half], 1)
 
     return logits

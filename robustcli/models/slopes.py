@@ -23,7 +23,7 @@ _CURVES = _named(
     "celu elu gelu hardsigmoid hardswish hardtanh leaky_relu mish relu6 selu sigmoid sign silu "
     "softplus tanh"
 )
-_ROUNDINGS = _named("ceil floor round trunc")
+ROUNDINGS = _named("ceil floor round trunc")
 
 
 class _Sloped(torch.autograd.Function):
@@ -60,7 +60,7 @@ class SoftSlopes(TorchFunctionMode):
             return func(*args, **kwargs)
         if func in _RELUS or func in _CURVES:
             return self._activation(func, *args, **kwargs)
-        if func in _ROUNDINGS:
+        if func in ROUNDINGS:
             return _Sloped.apply(args[0], lambda z: func(z, **kwargs), args[0].new_ones(()))
         if func is functional.max_pool2d and kwargs.get("dilation") in (1, (1, 1)):
             return self._max_pool(*args, **kwargs)

@@ -13,8 +13,9 @@ from typing import Self
 import numpy as np
 from numpy.lib import format as npy
 
+from robustcli.data.source import Whole
 from robustcli.engine.blocks import Examples
-from robustcli.engine.outcome import Floats, Outcome, Whole
+from robustcli.engine.outcome import Floats, Outcome
 from robustcli.errors import InputError
 from robustcli.report.record import Report
 from robustcli.threats import THREATS
@@ -33,10 +34,10 @@ def _is_ours(report: Path) -> bool:
 class ResultFolder:
     """Collects a run's files in a hidden folder, and moves them into place when it finishes."""
 
-    def __init__(self, path: Path, save_examples: bool) -> None:
+    def __init__(self, path: Path, save_examples: bool, shape: tuple[int, ...]) -> None:
         self._path, self._save_examples = path.expanduser(), save_examples
         self._index: dict[str, list[Whole]] = defaultdict(list)
-        self._shape: tuple[int, ...] = ()
+        self._shape = shape
         taken = [name for name in _FILES if (self._path / name).exists()]
         if taken and not _is_ours(self._path / _REPORT):
             raise InputError(
@@ -61,7 +62,6 @@ class ResultFolder:
         """Set one block's examples aside on disk."""
         for norm, (index, points) in examples.items() if self._save_examples else ():
             self._index[norm].append(index)
-            self._shape = tuple(points.shape[1:])
             with (self._draft / norm).open("ab") as raw:
                 raw.write(points.numpy().astype("<f4").tobytes())
 

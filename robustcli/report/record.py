@@ -24,6 +24,8 @@ class Finding(_Record):
     id: str
     severity: Literal["info", "warning", "error"]
     message: str
+    # Whether the user named it in `waive`. It then stops nothing and fails no gate.
+    waived: bool = False
 
 
 class Result(_Record):

@@ -13,11 +13,11 @@ from scipy.special import betaincinv
 from robustcli.config import Config
 from robustcli.engine.blocks import Plan
 from robustcli.engine.outcome import Distances, Floats, Outcome
+from robustcli.findings import Findings
 from robustcli.models.classifier import Classifier
 from robustcli.report.record import (
     AttackSummary,
     Cost,
-    Finding,
     GateResult,
     Report,
     Result,
@@ -41,16 +41,14 @@ def summarise(
     listed: Mapping[str, tuple[float, ...]],
     outcome: Outcome,
     model: Classifier,
-    findings: list[Finding],
+    findings: Findings,
 ) -> Report:
     """The report of a finished run. `listed` holds the budgets in the order that pairs them."""
     found = outcome.untargeted
-    findings = findings + [
-        finding
-        for norm, name in sorted(plan.steps, key=lambda key: list(plan.columns).index(key[0]))
-        for finding in plan.attacks[name].review(norm, outcome.tallies[norm, name])
-    ]
-    trusted = all(finding.severity != "error" for finding in findings)
+    for norm, name in sorted(plan.steps, key=lambda key: list(plan.columns).index(key[0])):
+        for finding in plan.attacks[name].review(norm, outcome.tallies[norm, name]):
+            findings.add(finding)
+    trusted = all(finding.severity != "error" or finding.waived for finding in findings)
     bounds = next(iter(plan.columns.values())).threat.bounds
     return Report(
         samples=len(outcome.index),
@@ -66,7 +64,7 @@ def summarise(
         },
         attacks=_attacks(plan, outcome),
         gates=_gates(config, outcome, trusted),
-        findings=findings,
+        findings=list(findings),
         cost=Cost(
             forward=model.forward_passes,
             backward=model.backward_passes,

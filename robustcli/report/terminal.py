@@ -1,5 +1,6 @@
 """The report as tables and lines for a terminal. Users' text is never read as markup."""
 
+import os
 from collections.abc import Iterator, Sequence
 
 from rich import box
@@ -12,6 +13,14 @@ from robustcli.errors import printable
 from robustcli.report.record import Report, Result, Targeted, TargetedResult
 
 _COLOURS = {"info": "cyan", "warning": "yellow", "error": "bold red"}
+
+
+class Screen(Console):
+    """A console whose reader may leave early, as `head` does, without changing the exit code."""
+
+    def on_broken_pipe(self) -> None:
+        self.quiet = True
+        os.dup2(os.open(os.devnull, os.O_WRONLY), self.file.fileno())
 
 
 def plain(text: str, style: str = "") -> Text:
@@ -121,8 +130,10 @@ def _verdicts(report: Report) -> Table:
     lines.add_column(overflow="fold")
     for finding in report.findings:
         label = Text(finding.severity, _COLOURS[finding.severity])
-        lines.add_row(label, plain(f"{finding.id}: {finding.message}"))
-    doubted = any(finding.severity == "error" for finding in report.findings)
+        lines.add_row(
+            label, plain(f"{finding.id}{' (waived)' * finding.waived}: {finding.message}")
+        )
+    doubted = any(finding.severity == "error" and not finding.waived for finding in report.findings)
     for gate in report.gates:
         label = Text("PASS", "bold green") if gate.passed else Text("FAIL", "bold red")
         count = f"{round(gate.value * report.samples):,} of {report.samples:,}"

@@ -1,0 +1,86 @@
+"""The flags that several commands share, and how flags and a file become one config."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+if TYPE_CHECKING:
+    from robustcli.config import Config
+
+MODEL, DATA, RUN = "Model", "Data", "Running"
+
+
+def option(panel: str, metavar: str | None, text: str, *names: str) -> Any:
+    """A flag in one of the help's panels."""
+    return typer.Option(*names, help=text, metavar=metavar, rich_help_panel=panel)
+
+
+Model = Annotated[
+    str | None,
+    option(
+        MODEL,
+        "SPEC",
+        "FILE.py:NAME, module:NAME, torchvision:NAME, timm:NAME, hf:ID, or an .onnx, .pt2 or "
+        "TorchScript file.",
+        "--model",
+    ),
+]
+Weights = Annotated[str | None, option(MODEL, "FILE", "A state dict or safetensors file.")]
+ModelArgs = Annotated[
+    list[str] | None, option(MODEL, "KEY=VALUE", "An argument of the model. Repeatable.")
+]
+Trust = Annotated[bool | None, option(MODEL, None, "Load files that can run code.", "--trust")]
+Mean = Annotated[
+    str | None, option(MODEL, "M,...", "Normalise inside the model by this mean...", "--mean")
+]
+Std = Annotated[str | None, option(MODEL, "S,...", "...and this deviation.", "--std")]
+Output = Annotated[str | None, option(MODEL, "KEY", "Which of several outputs to audit.")]
+Scores = Annotated[
+    str | None, option(MODEL, "KIND", "logits or probabilities, if it is not clear.")
+]
+Data = Annotated[
+    str | None,
+    option(
+        DATA,
+        "SPEC",
+        "An .npz, .npy or .safetensors file, a folder of images, torchvision:NAME or FILE.py:NAME.",
+        "--data",
+    ),
+]
+Labels = Annotated[str | None, option(DATA, "FILE", "Labels that are in a file of their own.")]
+DataArgs = Annotated[
+    list[str] | None, option(DATA, "KEY=VALUE", "An argument of the data set. Repeatable.")
+]
+Classes = Annotated[
+    str | None, option(DATA, "NAMES", "Class names in the model's order: a,b,c or a file.")
+]
+Size = Annotated[str | None, option(DATA, "H,W", "Scale and crop images to this size.")]
+Bounds = Annotated[
+    str | None, option(DATA, "LOW,HIGH", "Valid input values, or none. Images: 0,1.")
+]
+Waive = Annotated[list[str] | None, option(RUN, "ID", "Go on despite this finding. Repeatable.")]
+Device = Annotated[
+    str | None, option(RUN, "NAME", "cpu, cuda, cuda:N or mps. Default: the best present.")
+]
+BatchSize = Annotated[int | None, option(RUN, "N", "Most inputs in one model call.")]
+
+
+def given(context: typer.Context, *not_options: str) -> dict[str, Any]:
+    """The flags that were given, by option name."""
+    return {
+        key: value
+        for key, value in context.params.items()
+        if value not in (None, (), []) and key not in not_options
+    }
+
+
+def config_from(file: Path | None, flags: dict[str, Any]) -> "Config":
+    """The file's options, with `flags` over them."""
+    from robustcli.config import make_config
+
+    if file is None:
+        return make_config(flags)
+    from robustcli.config_file import read_options
+
+    return make_config(read_options(file), flags)

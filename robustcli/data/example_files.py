@@ -1,0 +1,33 @@
+"""Read adversarial examples from a file, for one block of samples at a time."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack
+from pathlib import Path
+
+import numpy as np
+from torch import Tensor
+
+from robustcli.data.array_files import ArrayFile
+from robustcli.data.source import Whole, as_floats
+from robustcli.errors import InputError
+
+
+class ExampleFile:
+    """Examples `x`, and the row of the data that each belongs to: `index`, or else its own."""
+
+    def __init__(self, path: Path, stack: ExitStack) -> None:
+        file = ArrayFile(path.expanduser(), stack)
+        self._x = file.rows(file.only("x", "x_adv", "adv", "examples"))
+        if self._x.dtype.kind not in "uf" or len(self._x.shape) < 2:
+            raise InputError(f"{path} holds no examples. Store floats or bytes, one to a row.")
+        count = self._x.shape[0]
+        self.index = file.whole("index") if "index" in file.names else np.arange(count)
+        if self.index.shape != (count,) or (count and self.index.dtype.kind not in "iu"):
+            raise InputError(f"The index in {path} does not fit x. Give one row number for each.")
+
+    def of(self, rows: Whole) -> Iterator[tuple[Whole, Tensor]]:
+        """The examples for those rows of the data, and the row of each, a part at a time."""
+        places = np.flatnonzero(np.isin(self.index, rows))
+        for start in range(0, len(places), len(rows) or 1):
+            part = places[start : start + len(rows)]
+            yield self.index[part].astype(np.int64), as_floats(self._x[part])

@@ -1,0 +1,30 @@
+"""A model as it was loaded, with what its format says about its inputs and classes."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from torch import Tensor, nn
+
+from robustcli.models.statistics import Statistics
+
+if TYPE_CHECKING:
+    from robustcli.data.pictures import Resize
+
+
+@dataclass(frozen=True)
+class Loaded:
+    """Whatever is None was not stated."""
+
+    module: nn.Module
+    statistics: Statistics | None = None
+    resize: "Resize | None" = None
+    names: Sequence[str] | None = None
+    # The shape of one input, with None for an axis of any length.
+    shape: tuple[int | None, ...] | None = None
+    # Called once with real inputs, before any answer is relied on.
+    settle: Callable[[Tensor], None] | None = None
+    # Whether nothing shows that weights were ever loaded into it.
+    bare: bool = False
+    # The files of the user's own code that made it.
+    code: tuple[str, ...] = ()

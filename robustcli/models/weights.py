@@ -1,0 +1,122 @@
+"""Find a model's weights in a checkpoint, and load all of them or none."""
+
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
+
+from torch import Tensor, nn
+
+from robustcli.errors import InputError, blamed
+from robustcli.models.checkpoints import TRUST, read_checkpoint
+
+# What DataParallel and torch.compile put before a name.
+_WRAPPERS = re.compile(r"(?<![^.])(?:module|_orig_mod)\.")
+# Counters that training keeps, which no answer depends on.
+_COUNTERS = ("num_batches_tracked", "n_averaged")
+
+Tensors = dict[str, Tensor]
+
+
+def _groups(saved: object, place: str = "") -> Iterator[Tensors]:
+    """The tensors of each mapping within `saved`, under their full dotted names."""
+    saved = saved.state_dict() if isinstance(saved, nn.Module) else saved
+    saved = dict(enumerate(saved)) if isinstance(saved, list | tuple) else saved
+    if isinstance(saved, Mapping):
+        yield {
+            _WRAPPERS.sub("", f"{place}{key}"): value
+            for key, value in saved.items()
+            if isinstance(value, Tensor) and not str(key).endswith(_COUNTERS)
+        }
+        for key, value in saved.items():
+            yield from _groups(value, f"{place}{key}.")
+
+
+def _under(group: Tensors, prefix: str) -> Tensors:
+    return {key[len(prefix) :]: value for key, value in group.items() if key.startswith(prefix)}
+
+
+def _listed(keys: Iterable[str]) -> str:
+    keys = list(keys)
+    return ", ".join(keys[:6]) + f" and {len(keys) - 6} more" * (len(keys) > 6)
+
+
+def _candidates(groups: list[Tensors], wanted: Tensors) -> dict[str, Tensors]:
+    """By prefix, the groups that hold the most of the `wanted` names under it."""
+    scores: dict[tuple[str, int], int] = {}
+    for place, group in enumerate(groups):
+        for key in group:
+            for start in (0, *(dot.end() for dot in re.finditer(r"\.", key))):
+                if key[start:] in wanted:
+                    scores[key[:start], place] = scores.get((key[:start], place), 0) + 1
+    best = max(scores.values(), default=0)
+    return {prefix: groups[place] for (prefix, place), score in scores.items() if score == best}
+
+
+def _differ(one: Tensors, other: Tensors) -> bool:
+    return one.keys() != other.keys() or not all(one[key].equal(other[key]) for key in one)
+
+
+def load_weights(module: nn.Module, spec: str, trust: bool) -> None:
+    """Load `FILE`, or the part of it that `FILE:KEY` names."""
+    file, colon, key = spec.rpartition(":")
+    if not colon or Path(spec).expanduser().exists() or re.search(r"[/\\]", key):
+        file, key = spec, ""
+    groups = list(_groups(read_checkpoint(Path(file).expanduser(), trust)))
+    if key:
+        groups = [_under(group, _WRAPPERS.sub("", f"{key}.")) for group in groups]
+    if not any(groups):
+        raise InputError(
+            f"{spec} holds no state dict. Check it, or save the model's state_dict()."
+            + f" A whole pickled model can run code. {TRUST}" * (not trust and not key)
+        )
+    state = module.state_dict()
+    names = {_WRAPPERS.sub("", name): name for name in state if not name.endswith(_COUNTERS)}
+    wanted = {short: state[name] for short, name in names.items()}
+    found = _candidates(groups, wanted) or {"": max(groups, key=len)}
+    (prefix, group), *others = found.items()
+    chosen = _under(group, prefix)
+    if any(_differ(chosen, _under(other, start)) for start, other in others):
+        parts = [f"{key}.{start}".strip(".") for start in found]
+        raise InputError(
+            f"{spec} holds several sets of weights: {_listed(parts)}. "
+            f"Choose one, as in --weights {file}:{parts[-1]}."
+        )
+    extra = [
+        name
+        for name in group
+        if not any(name.startswith(start) and name[len(start) :] in wanted for start in found)
+    ]
+    _check(spec, chosen, wanted, extra)
+    with blamed(f"Loading {spec}", "Check that the weights belong to this model."):
+        module.load_state_dict({names[short]: chosen[short] for short in chosen}, strict=False)
+
+
+def _check(spec: str, found: Tensors, wanted: Tensors, extra: list[str]) -> None:
+    sized = {
+        key: value
+        for key, value in wanted.items()
+        if isinstance(value, Tensor) and not nn.parameter.is_lazy(value)
+    }
+    # A tied weight is saved under one of its names only.
+    tied = {sized[key].data_ptr() for key in found if key in sized}
+    problems = {
+        "lacks": [
+            key
+            for key, value in wanted.items()
+            if key not in found
+            and isinstance(value, Tensor)
+            and not (key in sized and value.data_ptr() in tied)
+        ],
+        "has extra": extra,
+        "has another shape for": [
+            f"{key} ({tuple(found[key].shape)}, not {tuple(value.shape)})"
+            for key, value in sized.items()
+            if key in found and found[key].shape != value.shape
+        ],
+    }
+    if any(problems.values()):
+        listed = "; ".join(f"it {verb} {_listed(keys)}" for verb, keys in problems.items() if keys)
+        raise InputError(
+            f"{spec} does not fit the model: {listed}. Check the model and its --model-args, "
+            "or name a part of the file as FILE:KEY."
+        )

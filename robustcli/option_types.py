@@ -1,0 +1,121 @@
+"""Read each kind of option from a flag's text, a YAML value or a Python object."""
+
+import re
+from collections.abc import Mapping
+from os import PathLike, fspath
+from typing import Annotated, Any
+
+from pydantic import AfterValidator, BeforeValidator
+
+from robustcli.budgets import parse_budgets, parse_number
+from robustcli.gates import parse_gate
+
+_WORDS = {"true": True, "false": False, "none": None, "null": None}
+_MOST_PIXELS = 8192
+
+
+class Bare(str):
+    """Text that was typed without quotes, and so may stand for a number or a truth value."""
+
+
+def listed(value: object) -> object:
+    """One value where several may stand."""
+    return value if isinstance(value, list | tuple) else [value]
+
+
+def lowered(value: object) -> object:
+    """A word in any letter case."""
+    return value.strip().lower() if isinstance(value, str) else value
+
+
+def _numbers(value: Any) -> tuple[float, ...]:
+    items = value.tolist() if hasattr(value, "tolist") else value
+    text = ",".join(map(str, items)) if isinstance(items, list | tuple) else str(items)
+    parts = text.strip("()[] ").split(",") if text else []
+    return tuple(float(parse_number(part)) for part in parts)
+
+
+def bounds(value: object) -> object:
+    """`LOW,HIGH`, `none` or `auto`."""
+    if lowered(value) in ("auto", "none"):
+        return lowered(value)
+    ends = _numbers(value)
+    if len(ends) != 2 or ends[0] >= ends[1]:
+        raise ValueError(f"{value!r} is not a range. Write LOW,HIGH with LOW below HIGH, or none")
+    return ends
+
+
+def _positive(values: tuple[float, ...]) -> tuple[float, ...]:
+    if values and min(values) <= 0:
+        raise ValueError(f"{min(values):g} is not above zero")
+    return values
+
+
+def _size(value: object) -> tuple[int, int] | None:
+    if value is None:
+        return None
+    sides = _numbers(value.lower().replace("x", ",") if isinstance(value, str) else value)
+    if len(sides) not in (1, 2) or not all(n == int(n) and 1 <= n <= _MOST_PIXELS for n in sides):
+        raise ValueError(f"{value!r} is not a size. Write N or HEIGHT,WIDTH, up to {_MOST_PIXELS}")
+    return int(sides[0]), int(sides[-1])
+
+
+def _attack(value: object) -> dict[str, Any]:
+    """`cw`, `cw,steps=9`, `{cw: {steps: 9}}` and `{name: cw, steps: 9}` all become the last."""
+    if isinstance(value, str):
+        name, *settings = (part.strip() for part in value.split(","))
+        if all("=" in setting for setting in settings):
+            return {"name": name} | dict(setting.split("=", 1) for setting in settings)
+        raise ValueError(f"'{value}' is not one attack. Repeat --attack, or write NAME,KEY=VALUE")
+    if isinstance(value, Mapping):
+        if isinstance(value.get("name"), str):
+            return dict(value)
+        if len(value) == 1 and isinstance(inner := next(iter(value.values())) or {}, dict):
+            return {"name": str(next(iter(value)))} | inner
+    raise ValueError(f"{value!r} is not an attack. Write NAME, or {{name: NAME, KEY: VALUE}}")
+
+
+def _typed(value: object) -> object:
+    if isinstance(value, Mapping):
+        return {str(key): _typed(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_typed(item) for item in value]
+    if not isinstance(value, Bare):
+        return value
+    if re.fullmatch(r"[+-]?\d{1,30}", value):
+        return int(value)
+    if inner := re.fullmatch(r"\[(.*)\]", value):
+        return [_typed(Bare(item.strip())) for item in inner[1].split(",") if item]
+    try:
+        return float(parse_number(value))
+    except ValueError:
+        return _WORDS.get(value.lower(), str(value))
+
+
+def _arguments(value: Any) -> object:
+    """A mapping, or `KEY=VALUE` texts."""
+    if not isinstance(value, Mapping):
+        pairs = [
+            str(item).partition("=") for item in ([value] if isinstance(value, str) else value)
+        ]
+        if not all(equals for _, equals, _ in pairs):
+            raise ValueError("write each as KEY=VALUE")
+        value = {key.strip(): Bare(text.strip()) for key, _, text in pairs}
+    return _typed(value)
+
+
+def _text(value: object) -> object:
+    if isinstance(value, PathLike):
+        return fspath(value)
+    return str(value) if isinstance(value, int) else value
+
+
+Text = Annotated[str, BeforeValidator(_text)]
+Texts = Annotated[tuple[Text, ...], BeforeValidator(listed)]
+Numbers = Annotated[tuple[float, ...], BeforeValidator(_numbers)]
+PositiveNumbers = Annotated[Numbers, AfterValidator(_positive)]
+Size = Annotated[tuple[int, int] | None, BeforeValidator(_size)]
+Arguments = Annotated[dict[str, Any], BeforeValidator(_arguments)]
+Budgets = Annotated[tuple[float, ...], BeforeValidator(parse_budgets)]
+AttackSpec = Annotated[dict[str, Any], BeforeValidator(_attack)]
+GateText = Annotated[str, AfterValidator(lambda text: parse_gate(text).text)]

@@ -1,0 +1,124 @@
+"""Connect a model to its data, and hold the result against the labels."""
+
+from collections.abc import Mapping
+
+import torch
+from torch import Tensor
+
+from robustcli.config import Config
+from robustcli.data.samples import Samples
+from robustcli.errors import InputError
+from robustcli.findings import Findings
+from robustcli.models.loaded import Loaded
+from robustcli.preflight import sanity
+from robustcli.preflight.sanity import Repair, Trial
+from robustcli.preflight.units import declared_statistics, in_raw_units
+from robustcli.preflight.wiring import Connected, connect, rescaled_inside
+
+
+def check_labels(samples: Samples, labels: Tensor, classes: int) -> None:
+    """Refuse the first label that the model has no output for."""
+    if (beyond := (labels >= classes) | (labels < 0)).any():
+        first = int(beyond.byte().argmax())
+        raise InputError(
+            f"{samples.source.where(samples.index[first])} has label {int(labels[first])}, but the "
+            f"model scores {classes} classes, 0 to {classes - 1}. Number the labels as it does."
+        )
+
+
+def _trial(found: Connected, samples: Samples) -> Trial:
+    drawn = samples.draw(min(sanity.SAMPLES, samples.block_size), 0)
+    x, labels = drawn.read()
+    check_labels(drawn, labels, found.model.classes)
+    return Trial.of(found.model, x.to(found.model.device), labels)
+
+
+def arranged(
+    loaded: Loaded, samples: Samples, config: Config, device: torch.device, findings: Findings
+) -> tuple[Connected, Trial]:
+    """The model and the samples, in the units and the layout that belong together."""
+    statistics = declared_statistics(config, loaded)
+    samples = in_raw_units(samples, statistics, config, findings)
+    found = connect(loaded, statistics, samples, config, device, findings)
+    if statistics and (config.mean or config.std):
+        x = found.samples.take(slice(1)).read()[0].to(device)
+        inside = rescaled_inside(found.wiring, x)
+        if inside is not None and torch.allclose(inside, statistics.apply(x), 0.05, 0.05):
+            findings.info(
+                "normalised-once", f"The model applies {statistics} itself, so it gets raw inputs."
+            )
+            found = connect(loaded, None, samples, config, device, findings)
+    trial = _trial(found, found.samples)
+    if not samples.source.decoded:
+        found, trial = _best_layout(found, trial, loaded, samples, config, findings)
+        if found.samples.steps[len(samples.steps) + 1 :] or found.model.shape != samples.shape:
+            findings.info(
+                "axes-moved",
+                f"The axes of the samples were moved, from {samples.shape} to {found.model.shape}.",
+            )
+    return found, trial
+
+
+def _best_layout(
+    found: Connected,
+    trial: Trial,
+    loaded: Loaded,
+    samples: Samples,
+    config: Config,
+    findings: Findings,
+) -> tuple[Connected, Trial]:
+    """A model that flattens its input runs on any order of axes, but is right on only one."""
+    if trial.right.sum() > 0.9 * len(trial.x):
+        return found, trial
+    for layout in found.others:
+        statistics, device = found.wiring.statistics, found.model.device
+        other = connect(loaded, statistics, samples.then(layout.step), config, device, Findings())
+        if other.model.shape != layout.shape:
+            continue
+        rival = _trial(other, other.samples)
+        if trial.is_beaten_by(rival.right):
+            return other, rival
+        if rival.right.sum() > trial.right.sum() + 0.25 * len(trial.x):
+            findings.refuse(
+                "ambiguous-layout",
+                f"The model runs on samples of shape {found.model.shape} and, with their channels "
+                f"moved, {layout.shape}. Store them in the order that it was trained on.",
+            )
+    return found, trial
+
+
+def check_agreement(
+    found: Connected, trial: Trial, config: Config, bare: bool, findings: Findings
+) -> None:
+    """Refuse if the labels show a mistake in the set-up."""
+    statistics = found.wiring.statistics
+    repairs: Mapping[str, Repair] = {} if statistics else sanity.UNDECLARED
+    if statistics and (config.mean or config.std):
+        twice = "left raw. Leave out --mean and --std if it normalises them itself"
+        repairs = {twice: statistics.undo}
+        if rescaled_inside(found.wiring, trial.x[:1]) is not None:
+            raw = int(trial.right_after(statistics.undo).sum())
+            if raw >= trial.right.sum():
+                findings.refuse("wrong-scale", f"{trial}, and {raw} if they are {twice}.")
+                return
+
+    def verdicts(trial: Trial) -> tuple[dict[str, str | None], bool]:
+        chance, sure = sanity.near_chance(trial, bare)
+        messages = {
+            "wrong-scale": sanity.wrong_scale(trial, repairs),
+            "wrong-numbering": sanity.wrong_numbering(trial),
+            "at-chance": chance,
+        }
+        return messages, sure
+
+    messages, sure = verdicts(trial)
+    # A few chosen samples may be hard ones, or too few to tell. The whole set has the last word.
+    few = len(trial.x) < min(sanity.SAMPLES, found.samples.block_size)
+    if len(found.samples) < found.samples.source.count and (
+        any(messages.values()) or (few and not trial.right.all())
+    ):
+        messages, sure = verdicts(_trial(found, found.samples.everything()))
+    for name, message in messages.items():
+        if message:
+            (findings.refuse if sure or name != "at-chance" else findings.warning)(name, message)
+            return

@@ -1,0 +1,130 @@
+"""Find a gradient that describes the model's scores. Without one, attacks fail quietly."""
+
+import math
+from dataclasses import replace
+
+import torch
+from torch import Tensor
+
+from robustcli.errors import RunError, describe
+from robustcli.findings import Findings
+from robustcli.models import routes
+from robustcli.models.classifier import Classifier
+from robustcli.threats import Bounds
+
+# Steps for finite differences, in spans of the data. Any one that agrees is enough: the short ones
+# suit sharply curved models, and the long one those that round their input.
+_STEPS = (1e-3, 1e-4, 2e-2, 1e-5)
+_MISMATCH = 0.25
+_MOST_DIFFERENCES = 1024
+
+
+class _Check:
+    """Compares a model's gradient with the changes that steps really make to its margin."""
+
+    def __init__(self, model: Classifier, points: Tensor, steady: bool) -> None:
+        # Away from the edges of the data, so that no step leaves the range that the model expects.
+        low, high = points.aminmax()
+        least = 16 if points.shape[1] <= 4 * _MOST_DIFFERENCES else 4
+        points = points.lerp((low + high) / 2, 0.1).repeat(-(-least // len(points)), 1)
+        noise = torch.randn(2, *points.shape, generator=torch.Generator().manual_seed(0)).to(points)
+        # Flat areas tie in max pooling.
+        self._points = points + noise[0].clamp(-2, 2) * (high - low) / 100
+        self._model, self._span, self._signs, self._steady = (
+            model,
+            high - low,
+            noise[1].sign(),
+            steady,
+        )
+        self._classes = model.logits(self._points).topk(2).indices
+
+    def _margin(self, logits: Tensor, part: slice = slice(None)) -> Tensor:
+        return -logits.gather(1, self._classes[part]).diff(dim=1)[:, 0]
+
+    def _change(self, move: Tensor) -> Tensor:
+        up, down = (self._model.logits(self._points + side * move) for side in (1, -1))
+        return self._margin(up) - self._margin(down)
+
+    def gradient(self, model: Classifier, softness: float | None = None) -> Tensor:
+        soft = None if softness is None else self._points.new_full((len(self._points),), softness)
+        return model.gradient(self._points, self._margin, None, soft)[2]
+
+    def fault(self, model: Classifier) -> tuple[str, str] | None:
+        """The id of a finding and what is wrong, if the gradient is missing in whole or in part."""
+        try:
+            gradient = self.gradient(model)
+        except RunError:
+            raise
+        except Exception as error:
+            return "no-gradient", f"cannot be taken ({describe(error)})"
+        if (~gradient.any(1)).sum() > len(gradient) / 2:
+            softened = replace(model, deviations=[])
+            if model.route or not self.gradient(softened, 1.0).any() or not self._is_flat():
+                return "no-gradient", "is zero on most probed samples"
+        errors = []
+        for step in _STEPS if self._steady else ():
+            move = self._signs * (step * self._span)
+            seen = self._change(move)
+            if (size := float(seen.abs().mean())) > model.rounding:
+                errors.append(float((seen - 2 * (gradient * move).sum(1)).abs().mean()) / size)
+                if errors[-1] < _MISMATCH:
+                    return None
+            elif not errors:  # The scores are flat here, which says nothing against the gradient.
+                return None
+        if not errors:
+            return None
+        return "wrong-gradient", f"misses {min(errors):.0%} of the change that small steps make"
+
+    def _is_flat(self) -> bool:
+        change = self._change(self._signs * (_STEPS[0] * self._span))
+        return bool(change.abs().mean() <= self._model.rounding)
+
+    def leads_the_way(self, model: Classifier) -> bool:
+        """Whether long steps along the gradient move the margin far more than random ones do."""
+        try:
+            signs = self.gradient(model).sign()
+        except RunError:
+            raise
+        except Exception:
+            return False
+        step = 0.05 * self._span
+        along, across = self._change(signs * step).mean(), self._change(self._signs * step)
+        return bool(signs.abs().mean() > 0.75 and along > 2 * across.abs().mean())
+
+
+def choose_route(
+    model: Classifier, points: Tensor, bounds: Bounds, steady: bool, findings: Findings
+) -> None:
+    """Keep the model's own gradient, or else take the first stand-in that describes its scores."""
+    check = _Check(model, points, steady)
+    if (fault := check.fault(model)) is None:
+        return
+    name, problem = fault
+    cause = f"The model's gradient {problem}"
+    mended = replace(model, route=routes.reconnected)
+    measured = replace(model, route=routes.differences(bounds))
+    exact = not check.fault(mended)
+    small = math.prod(model.shape) <= _MOST_DIFFERENCES
+    if exact or (name == "no-gradient" and check.leads_the_way(mended)):
+        model.route = mended.route
+        note = findings.info if exact else findings.warning
+        note(
+            "approximate-gradients",
+            f"{cause}, so steps that round or cut its graph pass gradients straight through. "
+            "Every example is judged on the real model.",
+        )
+    elif small and steady and not check.fault(measured):
+        model.route = measured.route
+        findings.warning(
+            "estimated-gradients",
+            f"{cause}, so it is measured by moving each input value in turn. That is slow; "
+            "--surrogate with a differentiable copy is faster.",
+        )
+    else:
+        findings.refuse(
+            name,
+            f"{cause}, and could not be restored, so attacks would overstate its robustness. Give "
+            "--surrogate, a differentiable model like it, or use --attack square alone.",
+        )
+        if "cannot be taken" in problem:
+            model.route = lambda model, x: model.forward(x.detach())

@@ -1,0 +1,132 @@
+"""Refuse a model and data that do not belong together, and name the likely cause.
+
+One test serves every cause: does undoing a usual mistake make the model clearly more accurate?
+"""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+
+import torch
+from scipy.special import bdtr
+from torch import Tensor
+
+from robustcli.errors import RunError
+from robustcli.models.classifier import Classifier
+
+# Maps shaped inputs to what they would be without one mistake.
+Repair = Callable[[Tensor], Tensor]
+SAMPLES = 256
+_GLANCE = 16
+
+
+@dataclass(frozen=True)
+class Trial:
+    """The model's clean answers on a draw of samples."""
+
+    model: Classifier
+    x: Tensor
+    labels: Tensor
+    answers: Tensor
+
+    @classmethod
+    def of(cls, model: Classifier, x: Tensor, labels: Tensor) -> "Trial":
+        """Ask the model."""
+        return cls(model, x, labels, model.logits(x.flatten(1)).argmax(1).cpu())
+
+    @property
+    def right(self) -> Tensor:
+        """Which samples the model gets right."""
+        return self.answers == self.labels
+
+    def __str__(self) -> str:
+        return f"The model gets {int(self.right.sum())} of {len(self.x)} clean samples right"
+
+    def right_after(self, repair: Repair, rows: Tensor | slice = slice(None)) -> Tensor:
+        """Which of `rows` it gets right after `repair`."""
+        try:
+            answers = self.model.logits(repair(self.x)[rows].flatten(1)).argmax(1).cpu()
+        except RunError:
+            raise
+        except Exception:  # The model does not take such inputs, so that was not the mistake.
+            return torch.zeros_like(self.right[rows])
+        return answers == self.labels[rows]
+
+    def may_gain_from(self, repair: Repair) -> bool:
+        """Whether a few errors and a few right answers make `repair` worth trying on all."""
+        wrong, right = (~self.right).nonzero()[:, 0], self.right.nonzero()[:, 0]
+        after = self.right_after(repair, torch.cat([wrong[:_GLANCE], right[:_GLANCE]])).float()
+        mended, kept = (
+            part.mean().nan_to_num() for part in after.tensor_split([len(wrong[:_GLANCE])])
+        )
+        return bool(mended * len(wrong) - (1 - kept) * len(right) > 0.1 * len(wrong))
+
+    def is_beaten_by(self, right: Tensor) -> bool:
+        """Whether `right` mends a third of the errors, by more than luck in a paired sign test."""
+        gained, lost = int((right & ~self.right).sum()), int((~right & self.right).sum())
+        large = 3 * (gained - lost) >= int((~self.right).sum())
+        return gained > lost and large and bool(bdtr(lost, gained + lost, 0.5) < 1e-3)
+
+
+def _standardised(x: Tensor) -> Tensor:
+    axes = (0, *range(2, x.dim()))
+    std, mean = torch.std_mean(x, axes, correction=0, keepdim=True)
+    return (x - mean) / std.clamp_min(1e-6)
+
+
+UNDECLARED: Mapping[str, Repair] = {
+    "standardised. Give the --mean and --std that it was trained with": _standardised,
+    "scaled to [-1, 1]. If it was trained so, add --mean 0.5 --std 0.5": lambda x: 2 * x - 1,
+    "multiplied by 255. If it was trained so, add --std 1/255": lambda x: 255 * x,
+}
+
+
+def wrong_scale(trial: Trial, repairs: Mapping[str, Repair]) -> str | None:
+    """A message, if one of `repairs` is clearly better."""
+    if (~trial.right).sum() < 10:  # Too few errors for any gain to be more than luck.
+        return None
+    found = {
+        text: trial.right_after(repair)
+        for text, repair in repairs.items()
+        if trial.may_gain_from(repair)
+    }
+    text, right = max(found.items(), key=lambda item: int(item[1].sum()), default=("", trial.right))
+    if trial.is_beaten_by(right):
+        return f"{trial}, but {int(right.sum())} once they are {text}."
+    return None
+
+
+def wrong_numbering(trial: Trial) -> str | None:
+    """A message, if the model is clearly better at telling the labels apart than at naming them."""
+    labels, counts = trial.labels.unique(return_counts=True)
+    usual = {
+        label: int(trial.answers[trial.labels == label].mode().values)
+        for label in labels[counts >= 4].tolist()
+    }
+    renumbered = torch.tensor([usual.get(label, label) for label in trial.labels.tolist()])
+    one_to_one = len(renumbered.unique()) == len(labels) > 1
+    if one_to_one and trial.is_beaten_by(right := trial.answers == renumbered):
+        moved = [f"{label} as {answer}" for label, answer in usual.items() if label != answer]
+        return (
+            f"{trial}, but {int(right.sum())} if labels are read as other classes: "
+            f"{', '.join(moved[:4])}. Number the labels as the model does, or give --classes."
+        )
+    return None
+
+
+def near_chance(trial: Trial, bare: bool) -> tuple[str | None, bool]:
+    """A message if the model seems to guess, and whether there are samples enough to be sure.
+
+    A `bare` model, which may never have had weights, must show that it does better.
+    """
+    count, right, chance = len(trial.x), int(trial.right.sum()), 1 / trial.model.classes
+    constant = len(trial.answers.unique()) == 1 and count - right >= 10
+    poor = right / count < chance + 0.1 * (1 - chance)
+    unproven = bare and bool(bdtr(count - right, count, 1 - chance) > 0.01) and right < count
+    if not (constant or poor or unproven):
+        return None, False
+    message = (
+        f"{trial}, {'always with one answer' if constant else 'which is near chance'}. The usual "
+        "causes are weights that were not loaded (--weights), missing normalisation (--mean, "
+        "--std), and labels numbered differently (--classes)."
+    )
+    return message, constant or unproven or bool(bdtr(right, count, (1 + chance) / 2) < 0.01)
