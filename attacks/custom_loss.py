@@ -10,7 +10,7 @@ from torch import Tensor
 from robustcli import Attack, InputError, Task
 from robustcli.engine.goals import Goal, WrongClass
 from robustcli.errors import blamed
-from robustcli.importing import import_object
+from robustcli.importing import import_object, source_files
 
 from .restarts import each_run
 
@@ -32,6 +32,9 @@ class CustomLoss(Attack):
     def model_post_init(self, _: Any, /) -> None:
         if not callable(self._function):
             raise InputError(f"{self.loss} is not a function. Name one of (logits, labels).")
+
+    def files(self) -> tuple[str, ...]:
+        return source_files([self._function])
 
     def _value(self, goal: Goal, logits: Tensor, _: Tensor) -> Tensor:
         fix = "Have it map (logits, labels) to one float for each sample, as with reduction='none'."

@@ -9,8 +9,33 @@ from typing import Any
 import numpy as np
 import torch
 
-from robustcli import Attack, Finding, InputError, Task
+from robustcli import Attack, Finding, Task
 from robustcli.data.example_files import ExampleFile
+
+
+def _replay(task: Task, file: Path) -> None:
+    with ExitStack() as stack:
+        for index, points in ExampleFile(file, stack, task.shape).of(task.index):
+            rows = torch.from_numpy(np.searchsorted(task.index, index)).to(task.x.device)
+            task.tally["given"] += len(rows)
+            task.tally["held"] += int(task.propose(rows, points.to(task.x.device)).sum())
+
+
+class Replay(Attack):
+    """Judge the examples that an earlier audit saved, as --baseline does first."""
+
+    norms = ("linf", "l2", "l1")
+    gradients = False
+    located = ("folder",)
+
+    folder: Path
+
+    def files(self) -> list[Path]:
+        return list(self.folder.glob("examples/*.npz"))
+
+    def run(self, task: Task) -> None:
+        if (file := self.folder / f"examples/{task.threat.name}.npz").is_file():
+            _replay(task, file)
 
 
 class Imported(Attack):
@@ -19,30 +44,19 @@ class Imported(Attack):
     norms = ("linf", "l2", "l1")
     gradients = False
 
+    located = ("file",)
+
     file: Path
 
     def model_post_init(self, _: Any, /) -> None:
         with ExitStack() as stack:
-            ExampleFile(self.file, stack)
+            ExampleFile(self.file, stack, ())
+
+    def files(self) -> list[Path]:
+        return [self.file.expanduser()]
 
     def run(self, task: Task) -> None:
-        with ExitStack() as stack:
-            for index, x in ExampleFile(self.file, stack).of(task.index):
-                rows = torch.from_numpy(np.searchsorted(task.index, index)).to(task.x.device)
-                points = self._as_attacked(task, x).to(task.x.device)
-                task.tally["given"] += len(rows)
-                task.tally["held"] += int(task.propose(rows, points).sum())
-
-    def _as_attacked(self, task: Task, x: torch.Tensor) -> torch.Tensor:
-        """Examples may be in the model's layout, or have their channels at the other end."""
-        for arranged in (x, x.movedim(-1, 1), x.movedim(1, -1)):
-            lengths = [length for length in arranged.shape[1:] if length != 1]
-            if lengths in ([length for length in task.shape if length != 1], [task.x.shape[1]]):
-                return arranged.flatten(1)
-        raise InputError(
-            f"The examples in {self.file} have shape {tuple(x.shape[1:])}, but the samples have "
-            f"{task.shape}. Give examples for this data."
-        )
+        _replay(task, self.file)
 
     def review(self, norm: str, tally: Counter[str]) -> Iterator[Finding]:
         message = (

@@ -5,6 +5,9 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from robustcli.api import audit as audit
+    from robustcli.api import compare as compare
+    from robustcli.api import run_sweep as run_sweep
+    from robustcli.api import verify as verify
     from robustcli.config import Config as Config
     from robustcli.engine.attack import Attack as Attack
     from robustcli.engine.task import Task as Task
@@ -23,8 +26,11 @@ _HOMES = {
     "RunError": "errors",
     "Task": "engine.task",
     "audit": "api",
+    "compare": "api",
+    "run_sweep": "api",
+    "verify": "api",
 }
-__all__ = ["Attack", "Config", "Finding", "InputError", "Report", "RunError", "Task", "audit"]
+__all__ = list(_HOMES)
 
 
 def __getattr__(name: str) -> Any:

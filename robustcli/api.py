@@ -1,23 +1,33 @@
-"""The Python interface."""
+"""The Python interface. Each function imports what it needs, and prints nothing."""
 
 from os import PathLike, fspath
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from robustcli.config import Config, make_config
 from robustcli.config_file import read_options
-from robustcli.engine.run import run_audit
-from robustcli.report.record import Report
+from robustcli.report.record import Comparison, Report
+
+if TYPE_CHECKING:
+    from robustcli.recheck.verify import Verification
+    from robustcli.sweep.record import SweepRecord
+
+Place = str | PathLike[str]
+
+
+def _named(model: object, data: object) -> dict[str, str]:
+    specs = {"model": model, "data": data}
+    return {key: fspath(spec) for key, spec in specs.items() if isinstance(spec, str | PathLike)}
 
 
 def audit(
     model: object = None,
     data: object = None,
     *,
-    config: Config | str | PathLike[str] | None = None,
+    config: Config | Place | None = None,
     **options: Any,
 ) -> Report:
-    """Audit a model, and return the report. Nothing is printed, and the model is left as found.
+    """Audit a model, and return the report. The model is left as it was found.
 
     `model` is a module, a function that makes one, or what `--model` takes. `data` is a pair
     (inputs, labels), a Dataset, a DataLoader, or what `--data` takes. `options` are those of the
@@ -25,10 +35,37 @@ def audit(
 
     Raises `InputError` for bad input, and `RunError` if the run could not finish.
     """
+    from robustcli.engine.run import run_audit
+
     if isinstance(config, Config):
         base = config.model_dump()
     else:
         base = read_options(Path(config)) if config else {}
-    specs = {"model": model, "data": data}
-    named = {key: fspath(spec) for key, spec in specs.items() if isinstance(spec, str | PathLike)}
-    return run_audit(make_config(base, options, named), model, data)
+    return run_audit(make_config(base, options, _named(model, data)), model, data)
+
+
+def compare(old: Place, new: Place, *, max_drop: float | str | None = None) -> Comparison:
+    """Compare two result folders, tolerating a drop of `max_drop` points."""
+    from robustcli.recheck.compare import compare_folders
+    from robustcli.store.results import result_folder
+
+    tolerated = make_config({"max_drop": max_drop}).max_drop
+    return compare_folders(result_folder(Path(old)), result_folder(Path(new)), tolerated)
+
+
+def verify(
+    folder: Place, model: object = None, data: object = None, **options: Any
+) -> "Verification":
+    """Recheck a result folder against a model and data, given as to `audit`."""
+    from robustcli.recheck.verify import verify_result
+    from robustcli.store.results import result_folder
+
+    return verify_result(result_folder(Path(folder)), options | _named(model, data), model, data)
+
+
+def run_sweep(config: Place, **options: Any) -> "SweepRecord":
+    """Run the sweep in a YAML file. `options`, such as `out`, apply to every run."""
+    from robustcli.sweep import running
+    from robustcli.sweep.matrix import read_sweep
+
+    return running.run_sweep(read_sweep(Path(config), options))

@@ -52,3 +52,13 @@ def format_budget(eps: float) -> str:
     if float(decimal) != eps and math.isclose(float(levels), eps * 255, rel_tol=1e-12):
         return f"{levels}/255"
     return decimal
+
+
+def norm_label(norm: str) -> str:
+    """How tables name a norm."""
+    return NORM_LABELS.get(norm, norm)
+
+
+def cell_label(norm: str, eps: float) -> str:
+    """How tables name a budget, such as `Linf 8/255`."""
+    return f"{norm_label(norm)} {format_budget(eps)}"

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self, TypeVar
+from typing import Annotated, Any, ClassVar, Literal, Self, TypeVar
 
 from pydantic import (
     BaseModel,
@@ -86,12 +86,27 @@ class Config(BaseModel):
     loss: kinds.Texts = ()
     examples: kinds.Texts = ()
     gate: Annotated[tuple[kinds.GateText, ...], BeforeValidator(kinds.listed)] = ()
+    fail_fast: bool = False
+    baseline: Path | None = None
+    max_drop: kinds.Points = 1.0
     out: Path | None = None
+    html: bool = False
     save_examples: bool = False
     waive: kinds.Texts = ()
     seed: NonNegativeInt = 0
     device: Annotated[str | None, BeforeValidator(kinds.lowered)] = None
     batch_size: PositiveInt | None = None
+    shard: kinds.Shard = None
+    ray: kinds.Text | None = None
+
+    # What a block's result depends on, beside the model, the data, the budgets and the attacks.
+    SHAPE_THE_WORK: ClassVar[set[str]] = {
+        *("scores", "draws", "effort", "seed", "targeted", "target", "save_examples")
+    }
+    # What can change without any block having to run again.
+    ONLY_JUDGE_OR_SHOW: ClassVar[set[str]] = {
+        *("gate", "waive", "fail_fast", "max_drop", "out", "html", "device", "batch_size", "ray")
+    }
 
     @model_validator(mode="after")
     def _agree(self) -> Self:
@@ -99,9 +114,30 @@ class Config(BaseModel):
             raise ValueError("n and first both choose the samples. Keep one of them")
         if len({len(self.mean), len(self.std)} - {0, 1}) > 1:
             raise ValueError("mean and std differ in length. Give one value for each channel")
-        if self.save_examples and self.out is None:
-            raise ValueError("--save-examples needs somewhere to write. Add --out DIR")
+        for name in ("save_examples", "html", "shard"):
+            if getattr(self, name) and self.out is None:
+                flag = name.replace("_", "-")
+                raise ValueError(f"--{flag} needs somewhere to write. Add --out DIR")
+        if self.fail_fast and self.shard:
+            raise ValueError("a shard applies no gates, so it cannot --fail-fast. Drop one")
         return self
+
+    @property
+    def subject(self) -> str:
+        """Equal for audits that can share their open model and data."""
+        names = list(type(self).model_fields)
+        shared = {*names[: names.index("linf")], "surrogate", "draws", "waive", "device"}
+        return self.model_dump_json(include=shared | {"batch_size", *["seed"] * bool(self.n)})
+
+    @property
+    def aim(self) -> int | Literal["next"] | None:
+        """The class that a targeted run heads for."""
+        return "next" if self.targeted and self.target is None else self.target
+
+    @property
+    def cells(self) -> set[tuple[str, float]]:
+        """Each listed norm and budget."""
+        return {(norm, eps) for norm, budgets in self.budgets.items() for eps in budgets}
 
     @property
     def gates(self) -> list[Gate]:

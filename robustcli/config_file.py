@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Hashable
+from collections.abc import Hashable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -69,8 +69,29 @@ def _is_path(value: object) -> bool:
     return isinstance(value, str) and bool(re.search(r"[/\\]|\.[a-z]", value))
 
 
+def missing_file(value: str) -> str | None:
+    """The file that `value` names, if it is plainly a path and is not there."""
+    part = _WITH_PART.fullmatch(value)
+    name = part[1] if part else value
+    is_path = part or ":" not in value
+    return name if name and is_path and not os.path.exists(Path(name).expanduser()) else None  # noqa: PTH110
+
+
+def anchored(options: Mapping[str, Any], folder: Path) -> dict[str, Any]:
+    """The options, with input files looked for in `folder` first."""
+    return {key: _anchored(plain_key(key), value, folder) for key, value in options.items()}
+
+
 def read_options(path: Path) -> dict[str, Any]:
-    """The file's options. Input files are looked for beside it first."""
+    """An audit's options."""
+    options = read_yaml(path)
+    if "matrix" in map(plain_key, options):
+        raise InputError(f"{path} has a matrix. Run it with: robustcli sweep {path}")
+    return anchored(options, path.parent)
+
+
+def read_yaml(path: Path) -> dict[str, Any]:
+    """The file's mapping, with every scalar as text."""
     try:
         options = yaml.load(path.read_bytes(), _Loader)
     except OSError as error:
@@ -82,4 +103,4 @@ def read_options(path: Path) -> dict[str, Any]:
         raise InputError(f"{path} is not YAML text. Save it as UTF-8.") from error
     if not isinstance(options, dict):
         raise InputError(f"{path} holds no options. Write one `key: value` on each line.")
-    return {key: _anchored(plain_key(key), value, path.parent) for key, value in options.items()}
+    return options

@@ -4,6 +4,8 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from difflib import get_close_matches
 
+GATE_FAILED, BAD_INPUT, UNFINISHED = 1, 2, 3
+
 
 class InputError(ValueError):
     """The user's input is wrong. The message names the cause and the fix."""
@@ -25,6 +27,17 @@ def describe(error: BaseException) -> str:
     """Someone else's exception, in one line."""
     lines = str(error).strip().splitlines()
     return f"{type(error).__name__}: {lines[0][:300]}" if lines else type(error).__name__
+
+
+def explain(error: BaseException) -> tuple[int, str]:
+    """The exit code and the message for whatever stopped a run."""
+    if isinstance(error, InputError):
+        return BAD_INPUT, str(error)
+    if isinstance(error, KeyboardInterrupt):
+        return UNFINISHED, "Interrupted. With --out, the same command resumes from the last block."
+    return UNFINISHED, str(error) if isinstance(
+        error, RunError
+    ) else f"Stopped by {describe(error)}."
 
 
 def printable(text: str) -> str:

@@ -1,4 +1,4 @@
-"""Gates: conditions on an audit's accuracies, such as `linf@8/255>=0.40`."""
+"""Gates: conditions on an audit's accuracies, such as `lower:linf@8/255>=0.40`."""
 
 import re
 from dataclasses import dataclass
@@ -12,6 +12,7 @@ _FORM = (
     "in quotes so that the shell leaves > alone"
 )
 _GATE = re.compile(r"(?P<subject>[^<>=]+)(?P<relation>>=|>)(?P<threshold>[^<>=%]+)(?P<percent>%?)")
+_PREFIXES = ("lower", "worst-class")
 
 
 @dataclass(frozen=True)
@@ -25,11 +26,14 @@ class Gate:
     budgets: tuple[tuple[str, float], ...]
     threshold: Fraction
     strict: bool
+    # Whether it is held against the lower end of the 95% interval.
+    lower: bool = False
+    # Whether it must hold in every class.
+    each_class: bool = False
 
-    def holds(self, count: int, total: int) -> bool:
-        """Whether `count` of `total` samples are enough, compared exactly."""
-        share = Fraction(count, total)
-        return share > self.threshold if self.strict else share >= self.threshold
+    def admits(self, value: Fraction | float) -> bool:
+        """Whether `value` is enough, compared exactly."""
+        return value > self.threshold if self.strict else value >= self.threshold
 
 
 def _budget(term: str) -> tuple[str, float]:
@@ -49,5 +53,15 @@ def parse_gate(text: str) -> Gate:
     threshold = parse_number(match["threshold"]) / (100 if match["percent"] else 1)
     if not 0 <= threshold <= 1:
         raise ValueError(f"the threshold of '{text}' is not an accuracy. Write it like 0.4 or 40%")
-    terms = [] if match["subject"] == "clean" else re.split(r"\+(?!\d)", match["subject"])
-    return Gate(text, tuple(map(_budget, terms)), threshold, match["relation"] == ">")
+    *prefixes, subject = match["subject"].replace("_class:", "-class:").split(":")
+    for prefix in prefixes:
+        if prefix not in _PREFIXES:
+            raise ValueError(f"'{prefix}:' is not a prefix. {suggest(prefix, _PREFIXES)}")
+    terms = [] if subject == "clean" else re.split(r"\+(?!\d)", subject)
+    return Gate(
+        text,
+        tuple(map(_budget, terms)),
+        threshold,
+        match["relation"] == ">",
+        *(prefix in prefixes for prefix in _PREFIXES),
+    )

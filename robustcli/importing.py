@@ -18,6 +18,7 @@ EXTRAS = {
     "autoattack": "pyautoattack",
     "hf": "transformers",
     "onnx": "onnx onnx2pytorch onnxruntime",
+    "ray": "ray",
     "timm": "timm",
 }
 
@@ -33,9 +34,9 @@ def _run_file(path: Path) -> ModuleType:
     name = f"{path.stem}_{hashlib.sha256(bytes(path)).hexdigest()[:8]}"
     spec = importlib.util.spec_from_file_location(name, path)
     assert spec is not None
-    assert spec.loader is not None
     module = sys.modules[name] = importlib.util.module_from_spec(spec)
-    spec.loader.exec_module(module)
+    # From the source: cached bytecode misses an edit within the same second.
+    exec(compile(path.read_bytes(), path, "exec"), vars(module))
     return module
 
 
@@ -87,7 +88,7 @@ def import_extra(name: str, extra: str) -> Any:
 
 
 def source_files(objects: Iterable[object]) -> tuple[str, ...]:
-    """The files that define `objects` and what those import, leaving out installed libraries."""
+    """The files that define `objects` and what those import, leaving out libraries and us."""
     installed = tuple({sysconfig.get_path(key) for key in ("stdlib", "purelib", "platlib")})
     files: dict[str, None] = {}
     waiting = list(objects)
@@ -99,7 +100,7 @@ def source_files(objects: Iterable[object]) -> tuple[str, ...]:
         file = vars(found).get("__file__") if found else None
         if not file or file in files or file.startswith(installed) or "site-packages" in file:
             continue
-        if Path(file).is_file():
+        if Path(file).is_file() and vars(found)["__name__"].partition(".")[0] != "robustcli":
             files[file] = None
             waiting += vars(found).values()
     return tuple(files)

@@ -104,6 +104,23 @@ def _arguments(value: Any) -> object:
     return _typed(value)
 
 
+def _shard(value: object) -> tuple[int, int] | None:
+    if value is None:
+        return None
+    text = "/".join(map(str, value)) if isinstance(value, list | tuple) else str(value)
+    found = re.fullmatch(r"\s*(\d{1,5})\s*/\s*(\d{1,5})\s*", text)
+    if not found or not 1 <= int(found[1]) <= int(found[2]):
+        raise ValueError(f"'{text}' is not a shard. Write I/N, with I counted from 1 to N")
+    return int(found[1]), int(found[2])
+
+
+def _points(value: object) -> float:
+    points = parse_number(str(value).strip().removesuffix("%"))
+    if not 0 <= points <= 100:
+        raise ValueError(f"{value} is not a number of percentage points, from 0 to 100")
+    return float(points)
+
+
 def _text(value: object) -> object:
     if isinstance(value, PathLike):
         return fspath(value)
@@ -115,6 +132,8 @@ Texts = Annotated[tuple[Text, ...], BeforeValidator(listed)]
 Numbers = Annotated[tuple[float, ...], BeforeValidator(_numbers)]
 PositiveNumbers = Annotated[Numbers, AfterValidator(_positive)]
 Size = Annotated[tuple[int, int] | None, BeforeValidator(_size)]
+Shard = Annotated[tuple[int, int] | None, BeforeValidator(_shard)]
+Points = Annotated[float, BeforeValidator(_points)]
 Arguments = Annotated[dict[str, Any], BeforeValidator(_arguments)]
 Budgets = Annotated[tuple[float, ...], BeforeValidator(parse_budgets)]
 AttackSpec = Annotated[dict[str, Any], BeforeValidator(_attack)]

@@ -13,6 +13,8 @@ from robustcli.importing import import_object
 from robustcli.threats import THREATS
 
 GROUP = "robustcli.attacks"
+# These have a meaning of their own in the headers of samples.csv.
+_COLUMN_WORDS = ("broken", "certified", "target")
 
 
 @cache
@@ -52,7 +54,7 @@ def build_attacks(specs: Iterable[Mapping[str, Any]]) -> dict[str, Attack]:
         column = stem = name.rpartition(":")[2] if ":" in name else name.lower()
         attack = validate(attack_class(name), parameters, f"{stem} parameter")
         repeat = 1
-        while column in attacks:
+        while column in attacks or column in _COLUMN_WORDS:
             repeat += 1
             column = f"{stem}-{repeat}"
         attacks[column] = attack

@@ -1,9 +1,17 @@
+import os
+
 import numpy as np
 import pytest
+import torch
 from linear import Linear
 from typer.testing import CliRunner
 
 from robustcli.cli import app
+
+# Two tests run at a time, and processes must agree with each other to the last bit.
+os.environ["OMP_NUM_THREADS"] = "1"
+os.environ.pop("GITHUB_STEP_SUMMARY", None)
+torch.set_num_threads(1)
 
 MODEL_FILE = """
 from pathlib import Path

@@ -123,8 +123,10 @@ def test_a_rerun_replaces_its_own_files_and_no_others(audit_cli, project):
     (out / "samples.csv").rename(out / "notes.csv")
     audit_cli("--l2", "1", "--out", out, "--save-examples")
     audit_cli("--linf", "0", "--out", out, "--save-examples")
-    files = sorted(path.name for path in out.rglob("*"))
-    assert files == ["examples", "linf.npz", "notes.csv", "report.json", "samples.csv"]
+    assert [path.name for path in out.glob("examples/*")] == ["linf.npz"]
+    (out / "report.html").write_text("mine too")
+    assert audit_cli("--linf", "0", "--out", out, "--html").exit_code == 2
+    assert (out / "report.html").read_text() == "mine too"
     assert (out / "notes.csv").read_text() == "mine"
     assert np.load(out / "examples/linf.npz")["x"].shape == (0, 1, 8, 8)
 

@@ -1,4 +1,5 @@
 import re
+from fractions import Fraction
 from pathlib import Path
 
 import pytest
@@ -44,9 +45,9 @@ def test_budgets_are_shown_as_typed(text):
 def test_gates_compare_exact_fractions():
     gate = parse_gate("Linf@8/255 + l2@5e-1 >= 70%")
     assert gate.budgets == (("linf", 8 / 255), ("l2", 0.5))
-    assert gate.holds(7, 10)
-    assert not gate.holds(699_999, 1_000_000)
-    assert not parse_gate("clean>0.7").holds(7, 10)
+    assert gate.admits(Fraction(7, 10))
+    assert not gate.admits(Fraction(699_999, 1_000_000))
+    assert not parse_gate("clean>0.7").admits(Fraction(7, 10))
 
 
 @pytest.mark.parametrize("gate", ["linf@0.1", "linf>=0.4", "l3@1>=0.4", "clean>=90", "clean<=0.5"])

@@ -4,11 +4,16 @@ from typing import Annotated
 
 import typer
 
-from robustcli.cli import attacks, audit, demo, init
+from robustcli.cli import attacks, audit, compare, demo, init, merge, report, sweep, verify
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 app.command()(audit.audit)
 app.command()(init.init)
+app.command()(compare.compare)
+app.command()(verify.verify)
+app.command()(report.report)
+app.command()(sweep.sweep)
+app.command()(merge.merge)
 app.command()(demo.demo)
 app.command()(attacks.attacks)
 

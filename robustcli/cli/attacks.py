@@ -11,7 +11,7 @@ def attacks() -> None:
         from rich.table import Table
 
         from robustcli.plugins import attack_class, installed
-        from robustcli.report.terminal import Screen, plain
+        from robustcli.views.terminal import Screen, plain
 
         table = Table(box=box.SIMPLE_HEAD, pad_edge=False, leading=1)
         table.add_column("attack", no_wrap=True, style="bold")

@@ -6,10 +6,10 @@ from typing import Annotated
 import typer
 
 from robustcli.cli import options
-from robustcli.cli.options import DATA, RUN, option
-from robustcli.cli.running import GATE_FAILED, exit_codes, run_and_show
+from robustcli.cli.options import DATA, GATES, RESULTS, RUN, option
+from robustcli.cli.running import exit_codes, exit_on, run_and_show
 
-_BUDGETS, _ATTACKS, _ADAPTIVE, _RESULTS = "Budgets", "Attacks", "Adaptive evaluation", "Results"
+_BUDGETS, _ATTACKS, _ADAPTIVE = "Budgets", "Attacks", "Adaptive evaluation"
 
 
 def audit(
@@ -75,24 +75,36 @@ def audit(
     ] = None,
     gate: Annotated[
         list[str] | None,
-        option(_RESULTS, "RULE", "Exit 1 unless it holds: 'linf@8/255>=0.4'. Repeatable."),
+        option(GATES, "RULE", "Exit 1 unless it holds: 'linf@8/255>=0.4'. Repeatable."),
     ] = None,
+    fail_fast: Annotated[
+        bool | None, option(GATES, None, "Stop once a gate is certain to fail.", "--fail-fast")
+    ] = None,
+    baseline: Annotated[
+        Path | None, option(GATES, "DIR", "Exit 1 if less robust than this earlier result.")
+    ] = None,
+    max_drop: options.MaxDrop = None,
     out: Annotated[
-        Path | None, option(_RESULTS, "DIR", "Write report.json and samples.csv here.")
+        Path | None, option(RESULTS, "DIR", "Write the result here, and resume from here.")
     ] = None,
     save_examples: Annotated[
         bool | None,
-        option(_RESULTS, None, "Also write each closest example.", "--save-examples"),
+        option(RESULTS, None, "Also write each closest example.", "--save-examples"),
     ] = None,
+    html: Annotated[bool | None, option(RESULTS, None, "Also write report.html.", "--html")] = None,
+    json: options.Json = False,
     seed: Annotated[int | None, option(RUN, "N", "Seeds every draw. Default: 0.")] = None,
     waive: options.Waive = None,
     device: options.Device = None,
     batch_size: options.BatchSize = None,
+    shard: options.Shard = None,
+    ray: options.Ray = None,
 ) -> None:
     """Audit one model on one data set.
 
     With no budgets, some are chosen to span the model's accuracy curve.
     """
     with exit_codes():
-        report = run_and_show(options.config_from(config, options.given(context, "config")))
-    raise typer.Exit(0 if report.passed else GATE_FAILED)
+        settings = options.config_from(config, options.given(context, "config", "json"))
+        report = run_and_show(settings, json)
+    exit_on(report.passed or bool(settings.shard))

@@ -8,7 +8,7 @@ import typer
 if TYPE_CHECKING:
     from robustcli.config import Config
 
-MODEL, DATA, RUN = "Model", "Data", "Running"
+MODEL, DATA, GATES, RESULTS, RUN = "Model", "Data", "Gates", "Results", "Running"
 
 
 def option(panel: str, metavar: str | None, text: str, *names: str) -> Any:
@@ -64,6 +64,12 @@ Device = Annotated[
     str | None, option(RUN, "NAME", "cpu, cuda, cuda:N or mps. Default: the best present.")
 ]
 BatchSize = Annotated[int | None, option(RUN, "N", "Most inputs in one model call.")]
+Shard = Annotated[str | None, option(RUN, "I/N", "Run part I of N, for robustcli merge.")]
+Ray = Annotated[str | None, option(RUN, "ADDRESS", "Run on this Ray cluster, or on local.")]
+MaxDrop = Annotated[
+    str | None, option(GATES, "POINTS", "The drop in accuracy that is tolerated. Default: 1.")
+]
+Json = Annotated[bool, option(RESULTS, None, "Print JSON alone on standard output.", "--json")]
 
 
 def given(context: typer.Context, *not_options: str) -> dict[str, Any]:

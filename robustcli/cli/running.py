@@ -1,24 +1,26 @@
-"""What the commands share: process set-up, progress, and errors as exit codes."""
+"""What the commands share: process set-up, progress, output, and errors as exit codes."""
 
 import atexit
 import gc
+import logging
 import os
+import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cache
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 import typer
 
-from robustcli.errors import InputError, RunError, describe, printable
-from robustcli.memory import keep_freed_memory
+from robustcli.errors import GATE_FAILED, UNFINISHED, explain, printable
+from robustcli.glibc import flush_c_streams, keep_freed_memory
 
 if TYPE_CHECKING:
     from robustcli.config import Config
     from robustcli.report.record import Report
 
-GATE_FAILED, BAD_INPUT, UNFINISHED = 1, 2, 3
 _QUIET_SECONDS = 15
 
 
@@ -30,23 +32,31 @@ def exit_codes() -> Iterator[None]:
     except (Exception, KeyboardInterrupt, SystemExit) as error:
         if os.environ.get("ROBUSTCLI_DEBUG"):
             raise
-        if isinstance(error, InputError):
-            message = str(error)
-        elif isinstance(error, KeyboardInterrupt):
-            message = "Interrupted before the run finished."
-        else:
-            cause = error if isinstance(error, RunError) else f"Stopped by {describe(error)}."
-            message = f"{cause} Set ROBUSTCLI_DEBUG=1 to see the traceback."
+        code, message = explain(error)
+        if code == UNFINISHED and not isinstance(error, KeyboardInterrupt):
+            message += " Set ROBUSTCLI_DEBUG=1 to see the traceback."
         typer.echo(f"Error: {printable(message)}", err=True)
-        raise typer.Exit(BAD_INPUT if isinstance(error, InputError) else UNFINISHED) from None
+        raise typer.Exit(code) from None
+
+
+def exit_on(passed: bool) -> None:
+    """End with the code of a gate, comparison or verification."""
+    raise typer.Exit(0 if passed else GATE_FAILED)
+
+
+class _Notes(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        typer.echo(printable(record.getMessage()), err=True)
 
 
 @contextmanager
-def _progress() -> Iterator[Callable[[float], None]]:
-    """A bar on a terminal. Elsewhere, a plain line now and then."""
+def progress_bar(notes: int = logging.INFO) -> Iterator[Callable[[float], None]]:
+    """A bar on a terminal. Elsewhere, a plain line now and then. `notes` is a logging level."""
     from rich.console import Console
 
-    console = Console(stderr=True)
+    log, console = logging.getLogger("robustcli"), Console(stderr=True)
+    log.handlers, log.propagate = [_Notes()], False
+    log.setLevel(notes)
     if console.is_interactive:
         from rich import progress
 
@@ -87,13 +97,50 @@ def start_torch() -> None:
     atexit.register(gc.freeze)
 
 
-def run_and_show(config: "Config") -> "Report":
+@contextmanager
+def _stdout_kept_clear() -> Iterator[None]:
+    """Send whatever the user's code or a library prints to standard error."""
+    sys.stdout.flush()
+    python, system = sys.stdout, os.dup(1)
+    sys.stdout = sys.stderr
+    os.dup2(2, 1)
+    try:
+        yield
+    finally:
+        python.flush()
+        flush_c_streams()
+        sys.stdout = python
+        os.dup2(system, 1)
+        os.close(system)
+
+
+def add_to_step_summary(markdown: Callable[[], str]) -> None:
+    """Show a result on the page of a GitHub Actions run."""
+    if path := os.environ.get("GITHUB_STEP_SUMMARY"):
+        try:
+            with Path(path).open("a", encoding="utf-8") as file:
+                file.write(f"\n{markdown()}\n")
+        except OSError as error:
+            typer.echo(f"Cannot add to $GITHUB_STEP_SUMMARY: {error.strerror}.", err=True)
+
+
+def show(report: "Report", as_json: bool = False) -> None:
+    """Print a new report."""
+    from robustcli.views.markdown import markdown
+    from robustcli.views.terminal import Screen
+
+    add_to_step_summary(lambda: markdown(report))
+    Screen(stderr=as_json).report(report)
+    if as_json:
+        typer.echo(report.model_dump_json(indent=2))
+
+
+def run_and_show(config: "Config", as_json: bool = False) -> "Report":
     """Run one audit, and print its report."""
     start_torch()
     from robustcli.engine.run import run_audit
-    from robustcli.report.terminal import Screen, show
 
-    with _progress() as progress:
+    with _stdout_kept_clear(), progress_bar() as progress:
         report = run_audit(config, progress=progress)
-    show(report, Screen())
+    show(report, as_json)
     return report

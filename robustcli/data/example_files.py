@@ -1,5 +1,6 @@
 """Read adversarial examples from a file, for one block of samples at a time."""
 
+import math
 from collections.abc import Iterator
 from contextlib import ExitStack
 from pathlib import Path
@@ -15,8 +16,8 @@ from robustcli.errors import InputError
 class ExampleFile:
     """Examples `x`, and the row of the data that each belongs to: `index`, or else its own."""
 
-    def __init__(self, path: Path, stack: ExitStack) -> None:
-        file = ArrayFile(path.expanduser(), stack)
+    def __init__(self, path: Path, stack: ExitStack, shape: tuple[int, ...]) -> None:
+        self._path, self._shape, file = path, shape, ArrayFile(path.expanduser(), stack)
         self._x = file.rows(file.only("x", "x_adv", "adv", "examples"))
         if self._x.dtype.kind not in "uf" or len(self._x.shape) < 2:
             raise InputError(f"{path} holds no examples. Store floats or bytes, one to a row.")
@@ -26,8 +27,19 @@ class ExampleFile:
             raise InputError(f"The index in {path} does not fit x. Give one row number for each.")
 
     def of(self, rows: Whole) -> Iterator[tuple[Whole, Tensor]]:
-        """The examples for those rows of the data, and the row of each, a part at a time."""
+        """The flat examples for those rows of the data, and the row of each, a part at a time."""
         places = np.flatnonzero(np.isin(self.index, rows))
         for start in range(0, len(places), len(rows) or 1):
             part = places[start : start + len(rows)]
-            yield self.index[part].astype(np.int64), as_floats(self._x[part])
+            yield self.index[part].astype(np.int64), self._flat(as_floats(self._x[part]))
+
+    def _flat(self, x: Tensor) -> Tensor:
+        """Examples may be in the model's layout, or have their channels at the other end."""
+        shapes = [length for length in self._shape if length != 1], [math.prod(self._shape)]
+        for arranged in (x, x.movedim(-1, 1), x.movedim(1, -1)):
+            if [length for length in arranged.shape[1:] if length != 1] in shapes:
+                return arranged.flatten(1)
+        raise InputError(
+            f"The examples in {self._path} have shape {tuple(x.shape[1:])}, but the samples have "
+            f"{self._shape}. Give examples for this data."
+        )

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 import torch
@@ -75,7 +76,14 @@ class Samples:
         """The most samples that are held at once. It follows from the data alone."""
         return max(min(_BLOCK_ROWS, _BLOCK_VALUES // math.prod(self.shape)), 1)
 
+    @cached_property
+    def _stride(self) -> int:
+        return math.ceil(len(self) / math.ceil(len(self) / self.block_size))
+
+    def block(self, number: int) -> "Samples":
+        """One of the equal runs that these samples fall into."""
+        return self.take(slice(number * self._stride, (number + 1) * self._stride))
+
     def blocks(self) -> list["Samples"]:
-        """Equal runs of samples."""
-        size = math.ceil(len(self) / math.ceil(len(self) / self.block_size))
-        return [self.take(slice(start, start + size)) for start in range(0, len(self), size)]
+        """Every block."""
+        return [self.block(number) for number in range(math.ceil(len(self) / self._stride))]

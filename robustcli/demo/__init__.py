@@ -7,6 +7,7 @@ from torch import nn
 
 FOLDER = Path(__file__).parent
 DATA = FOLDER / "fashion.npz"
+CLASSES = "T-shirt,trousers,pullover,dress,coat,sandal,shirt,sneaker,bag,ankle boot"
 
 
 def network() -> nn.Module:

@@ -3,6 +3,7 @@
 from abc import abstractmethod
 from collections import Counter
 from collections.abc import Iterable
+from pathlib import Path
 from typing import ClassVar
 
 from pydantic import BaseModel, ConfigDict
@@ -24,6 +25,13 @@ class Attack(BaseModel):
     cumulative: ClassVar[bool] = False
     # Whether it needs the model's gradient.
     gradients: ClassVar[bool] = True
+
+    # The parameters that only say where `files` are. Their content counts in their place.
+    located: ClassVar[tuple[str, ...]] = ()
+
+    def files(self) -> Iterable[str | Path]:
+        """The files that it reads. Finished work is run again if they change."""
+        return ()
 
     @abstractmethod
     def run(self, task: Task) -> None:

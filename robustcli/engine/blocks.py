@@ -2,13 +2,14 @@
 
 import math
 import time
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from robustcli.data.samples import Samples
@@ -16,16 +17,16 @@ from robustcli.data.source import Whole
 from robustcli.engine.attack import Attack
 from robustcli.engine.goals import Goal, TargetClass, WrongClass
 from robustcli.engine.ledger import Column, Ledger
-from robustcli.engine.outcome import Distances, Floats, Key, Outcome
 from robustcli.engine.randomness import Randomness, seeded
 from robustcli.engine.task import Block, Effort, Task
 from robustcli.errors import InputError, RunError, describe
 from robustcli.models.classifier import LEAST_LEAD, Classifier
 from robustcli.models.devices import seed_everything
+from robustcli.report.outcome import Key, Notes, Outcome, step_name
 from robustcli.report.record import Cost
 
-# By norm: the data rows that were broken, and the closest example for each.
-Examples = dict[str, tuple[Whole, Tensor]]
+# By norm: the data rows that were broken, and the closest example for each, flat.
+Examples = dict[str, tuple[Whole, NDArray[np.float32]]]
 _CLEAN_DRAWS = 256
 _PAST_NOISE = 0.25
 
@@ -51,6 +52,16 @@ class Plan:
         ]
 
 
+@dataclass(frozen=True)
+class Watch:
+    """Follows a block as it runs."""
+
+    # Told the share of the block that is done.
+    advance: Callable[[float], None] = lambda _: None
+    # Shown the outcome so far before each step, and says whether to leave the rest undone.
+    stop: Callable[[Outcome], bool] | None = None
+
+
 def clean_logits(model: Classifier, x: Tensor, seed: int, samples: Samples) -> Tensor:
     """The model's answer for one block. A random model's draws start afresh, and are many."""
     if not model.noise:
@@ -59,55 +70,78 @@ def clean_logits(model: Classifier, x: Tensor, seed: int, samples: Samples) -> T
     return torch.stack([model.logits(x) for _ in range(-(-_CLEAN_DRAWS // model.draws))]).mean(0)
 
 
+def _spread(values: Tensor, chosen: Tensor, rest: float = math.inf) -> NDArray[np.float64]:
+    """A column for the whole block, from the `values` of its `chosen` samples."""
+    full = np.full(len(chosen), rest)
+    full[chosen.cpu().numpy()] = values.cpu().numpy()
+    return full
+
+
 class BlockRun:
-    """One block on its way through a plan. `advance` is called after each step."""
+    """One block on its way through a plan."""
 
     def __init__(
-        self, model: Classifier, plan: Plan, samples: Samples, advance: Callable[[Key], None]
+        self, model: Classifier, plan: Plan, samples: Samples, x: Tensor, labels: Tensor
     ) -> None:
-        self._model, self._plan, self._samples, self._advance = model, plan, samples, advance
-        x, labels = samples.read()
+        self._model, self._plan, self._samples = model, plan, samples
         self._x, self._labels = x.flatten(1).to(model.device), labels.to(model.device)
         self._logits = clean_logits(model, self._x, plan.seed, samples)
-        self._costs: dict[Key, Cost] = defaultdict(Cost)
-        self._tallies: dict[Key, Counter[str]] = defaultdict(Counter)
         if not (sound := self._logits.amax(1).isfinite()).all():
             raise InputError(
                 f"{samples.source.where(samples.index[int(sound.byte().argmin())])} gets NaN or "
                 "infinite scores from the model. Check that sample and the weights."
             )
+        self._right = self._logits.argmax(1) == self._labels
+        self._main = self._block(WrongClass, self._labels, self._right)
+        self._notes = Notes()
+        # Rough shares of the time, so that an estimate of what is left is of use in one block.
+        self._weights = {key: 4 if plan.attacks[key[1]].cumulative else 1 for key in plan.steps}
+        self._done = 0
+        self.finished = True
 
-    def run(self) -> tuple[Outcome, Examples]:
+    def run(self, watch: Watch) -> tuple[Outcome, Examples]:
         """Attack every sample that is right when clean."""
-        predictions = self._logits.argmax(1)
-        right = predictions == self._labels
-        block = self._block(WrongClass, self._labels, right)
-        targets = targeted = None
-        if (target := self._plan.target) is not None:
-            following = (self._labels + 1) % self._logits.shape[1]
-            classes = following if target == "next" else torch.full_like(following, target)
-            eligible = right & (classes != self._labels)
-            aimed = self._block(TargetClass, classes, eligible)
-            targets, targeted = classes.cpu().numpy(), self._attack(aimed, eligible)
-            for norm, examples in aimed.ledger.examples.items():  # The target is a wrong class.
-                block.ledger.judge("targeted", norm, eligible[right].nonzero()[:, 0], examples)
-            self._tallies.clear()
-        outcome = Outcome(
-            self._samples.index,
-            self._labels.cpu().numpy(),
-            predictions.cpu().numpy(),
-            self._attack(block, right),
-            targets,
-            targeted,
-            self._costs,
-            self._tallies,
-        )
-        index, examples_by_norm = outcome.index[outcome.untargeted.tried], {}
-        for norm, closest in block.ledger.closest.items():
+        aimed = {} if self._plan.target is None else self._aim(watch)
+        ledger, right = self._main.ledger, self._right
+        shown = self._attack(self._main, right, "shown", watch)
+        columns = self._verdicts()
+        for key in self._plan.steps:
+            columns[f"{step_name(key)}_at"] = _spread(ledger.distance[key], right)
+            columns[f"_changed_{step_name(key)}"] = _spread(ledger.changed[key], right)
+        examples = {}
+        for norm, closest in ledger.closest.items():
             found = closest.isfinite()
-            points = block.ledger.examples[norm][found]
-            examples_by_norm[norm] = index[found.cpu().numpy()], points.cpu()
-        return outcome, examples_by_norm
+            points = ledger.examples[norm][found].cpu().numpy()
+            examples[norm] = self._main.index[found.cpu().numpy()], points
+        return Outcome(columns | shown | aimed, self._notes), examples
+
+    def _verdicts(self) -> dict[str, NDArray[Any]]:
+        columns: dict[str, NDArray[Any]] = {
+            "index": self._samples.index,
+            "label": self._labels.cpu().numpy(),
+            "prediction": self._logits.argmax(1).cpu().numpy(),
+        }
+        ledger = self._main.ledger
+        for norm, closest in ledger.closest.items():
+            columns[f"{norm}_broken_at"] = _spread(closest, self._right, 0.0)
+            columns[f"{norm}_certified_at"] = np.full(len(self._x), math.nan)
+            columns[f"{norm}_mistaken_for"] = _spread(ledger.answers[norm], self._right, math.nan)
+        return columns
+
+    def _aim(self, watch: Watch) -> dict[str, NDArray[Any]]:
+        """Attack toward the target, and pass the examples on: it is a wrong class too."""
+        following, target = (self._labels + 1) % self._logits.shape[1], self._plan.target
+        classes = torch.full_like(following, target) if isinstance(target, int) else following
+        eligible = self._right & (classes != self._labels)
+        block = self._block(TargetClass, classes, eligible)
+        columns: dict[str, NDArray[Any]] = {"target": classes.cpu().numpy()}
+        columns |= self._attack(block, eligible, "aimed", watch)
+        for norm, examples in block.ledger.examples.items():
+            columns[f"{norm}_target_at"] = _spread(block.ledger.closest[norm], eligible)
+            rows = eligible[self._right].nonzero()[:, 0]
+            self._main.ledger.judge("targeted", norm, rows, examples)
+        self._notes.tallies.clear()
+        return columns
 
     def _block(self, kind: type[Goal], classes: Tensor, chosen: Tensor) -> Block:
         x, logits = self._x[chosen], self._logits[chosen]
@@ -117,36 +151,29 @@ class BlockRun:
         index = self._samples.index[chosen.cpu().numpy()]
         return Block(index, x, logits, Ledger(self._model, x, goal, self._plan.columns))
 
-    def _attack(self, block: Block, chosen: Tensor) -> Distances:
-        ledger, tried = block.ledger, chosen.cpu().numpy()
-
-        def spread(values: Tensor) -> Floats:
-            full = np.full(len(tried), math.inf)
-            full[tried] = values.cpu().numpy()
-            return full
-
-        by_attack = {}
-        for norm, name in (steps := self._plan.steps):
-            cumulative = self._plan.attacks[name].cumulative
-            if len(block.x) and (cumulative or any(self._plan.columns[norm].budgets)):
+    def _attack(
+        self, block: Block, chosen: Tensor, goal: str, watch: Watch
+    ) -> dict[str, NDArray[Any]]:
+        """Run every step, and return the distances behind each attack's column of the table."""
+        plan, ledger, shown = self._plan, block.ledger, {}
+        total = sum(self._weights.values()) * (1 if plan.target is None else 2)
+        for norm, name in plan.steps:
+            cumulative = plan.attacks[name].cumulative
+            if watch.stop and watch.stop(Outcome(self._verdicts())):
+                self.finished = False
+            elif len(block.x) and (cumulative or any(plan.columns[norm].budgets)):
                 self._step(block, norm, name)
-            self._advance((norm, name))
+            self._done += self._weights[norm, name]
+            watch.advance(self._done / total)
             # A cumulative column is read when its attack has been through every norm.
-            for key in steps:
+            for key in plan.steps:
                 if key[1] == name:
-                    by_attack[key] = spread(
-                        ledger.closest[key[0]] if cumulative else ledger.distance[key]
-                    )
-        return Distances(
-            tried,
-            {norm: spread(closest) for norm, closest in ledger.closest.items()},
-            by_attack,
-            {key: spread(ledger.distance[key]) for key in steps},
-            {key: spread(ledger.changed[key]) for key in steps},
-        )
+                    found = ledger.closest[key[0]] if cumulative else ledger.distance[key]
+                    shown[f"_{goal}_{step_name(key)}"] = _spread(found, chosen)
+        return shown
 
     def _step(self, block: Block, norm: str, name: str) -> None:
-        plan, model = self._plan, self._model
+        plan, model, step = self._plan, self._model, step_name((norm, name))
         attack, column = plan.attacks[name], plan.columns[norm]
         generator = seeded(plan.seed, int(self._samples.index[0]), name, norm)
         task = Task(
@@ -157,7 +184,7 @@ class BlockRun:
             Randomness(generator, block.x.shape[1], model.device),
             plan.effort,
             attack.cumulative,
-            self._tallies[norm, name],
+            self._notes.tallies.setdefault(step, Counter()),
         )
         forward, backward, start = model.forward_passes, model.backward_passes, time.perf_counter()
         try:
@@ -168,7 +195,7 @@ class BlockRun:
             raise RunError(f"The attack '{name}' failed in {norm} ({describe(error)}).") from error
         if not block.x.equal(block.ledger.x.to(block.x.device)):
             raise RunError(f"The attack '{name}' changed task.x. It must work on a copy.")
-        self._costs[norm, name] += Cost(
+        self._notes.costs[step] = self._notes.costs.get(step, Cost()) + Cost(
             forward=model.forward_passes - forward,
             backward=model.backward_passes - backward,
             seconds=time.perf_counter() - start,

@@ -15,8 +15,11 @@ _LOOKS = (24, 64, 256, 1024)
 _RISK = 1e-5
 
 
-def mostly_reaches(model: Classifier, goal: Goal, points: Tensor) -> Tensor:
-    """Which points reach the goal on over half of all draws, by an exact binomial test."""
+def mostly_reaches(model: Classifier, goal: Goal, points: Tensor, reached: bool = True) -> Tensor:
+    """Which points reach the goal on over half of all draws, by an exact binomial test.
+
+    Without `reached`, which of them miss it so.
+    """
     goal = replace(goal, slack=torch.zeros_like(goal.slack))
     holds = torch.zeros(len(points), dtype=torch.bool)
     hits, live, drawn = torch.zeros(len(points)), torch.arange(len(points)), 0
@@ -26,7 +29,7 @@ def mostly_reaches(model: Classifier, goal: Goal, points: Tensor) -> Tensor:
         mine, rows = goal[live], points[live]
         # One call a draw: a model may use the same draw for a whole batch.
         for _ in range(total - drawn):
-            hits[live] += (mine.margin(model.draw(rows)) < 0).cpu()
+            hits[live] += (mine.margin(model.draw(rows)) < 0).cpu() == reached
         drawn = total
         luck = torch.from_numpy(bdtr((total - hits[live]).long().numpy(), total, 0.5))
         holds[live] = luck < _RISK

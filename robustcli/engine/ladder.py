@@ -5,11 +5,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from robustcli.engine.blocks import BlockRun, Plan
+from robustcli.engine.blocks import BlockRun, Plan, Watch
 from robustcli.engine.ledger import Column
+from robustcli.engine.planning import make_threat
 from robustcli.plugins import build_attacks
 from robustcli.preflight.subject import Subject
-from robustcli.threats import THREATS
 
 _ROUND = np.array([1, 1.5, 2, 3, 5, 7])
 _RUNGS = 4
@@ -26,15 +26,15 @@ def _round_numbers(top: float) -> list[float]:
 def choose_ladder(subject: Subject, norms: Sequence[str]) -> dict[str, tuple[float, ...]]:
     """For each norm, round budgets from where few of some samples break to where most do."""
     probe = subject.samples.draw(_SAMPLES, 0).blocks()[0]
-    threats = {norm: THREATS[norm](subject.bounds) for norm in norms}
+    threats = {norm: make_threat(norm, subject) for norm in norms}
     size = math.prod(probe.shape)
     grids = {norm: _round_numbers(threat.diameter(size)) for norm, threat in threats.items()}
     columns = {norm: Column(threats[norm], tuple(grid)) for norm, grid in grids.items()}
     plan = Plan(build_attacks([{"name": "search"}]), columns, "quick", subject.config.seed)
-    found = BlockRun(subject.model, plan, probe, lambda _: None).run()[0].untargeted
+    found = BlockRun(subject.model, plan, probe, *probe.read()).run(Watch())[0]
     ladder = {}
     for norm, grid in grids.items():
-        distances = found.closest[norm][found.tried] if found.tried.any() else grid
+        distances = found[f"{norm}_broken_at"][found.right] if found.right.any() else grid
         places = np.searchsorted(grid, distances).clip(max=len(grid) - 1)
         low, high = np.quantile(places, [0.15, 0.9], method="nearest")
         high = max(high, _RUNGS - 1)

@@ -39,6 +39,8 @@ class Ledger:
         self.x = x.to("cpu" if x.is_mps else x.device, copy=True)
         self.closest = {norm: self._unknown() for norm in columns}
         self.examples = {norm: self.x.clone() for norm in columns}
+        # The class that each of those examples is taken for.
+        self.answers = {norm: self._unknown() * math.nan for norm in columns}
         # By (norm, attack): that attack's own closest distance, and the values that it changed.
         self.distance: dict[tuple[str, str], Tensor] = defaultdict(self._unknown)
         self.changed: dict[tuple[str, str], Tensor] = defaultdict(self._unknown)
@@ -51,23 +53,29 @@ class Ledger:
         column = self.columns[norm]
         rows, points = rows.to(self.x.device), points.detach().to(self.x)
         points = points.clamp(column.threat.bounds.low, column.threat.bounds.high)
-        holds = self._holds(rows, points)
+        holds, answers = self._holds(rows, points)
         if holds.any():
             rows, points = rows[holds], points[holds]
-            size = self._record(attack, norm, rows, points)
+            size = self._record(attack, norm, rows, points, answers[holds])
             rows, points = self._pull_in(column, self.distance[norm, attack], rows, points, size)
-            if (still := self._holds(rows, points)).any():
-                self._record(attack, norm, rows[still], points[still])
+            still, answers = self._holds(rows, points)
+            if still.any():
+                self._record(attack, norm, rows[still], points[still], answers[still])
         return holds
 
-    def _holds(self, rows: Tensor, points: Tensor) -> Tensor:
+    def _holds(self, rows: Tensor, points: Tensor) -> tuple[Tensor, Tensor]:
+        """Which points reach the goal, and the class that each is taken for."""
         if not len(rows):
-            return torch.zeros_like(rows, dtype=torch.bool)
+            return torch.zeros_like(rows, dtype=torch.bool), rows
+        goal, logits = self.goal[rows], self.model.logits(points)
         if self.model.noise:
-            reached = mostly_reaches(self.model, self.goal[rows], points)
+            reached, answers = (
+                mostly_reaches(self.model, goal, points),
+                goal.rivals(logits, 1)[:, 0],
+            )
         else:
-            reached = self.goal[rows].margin(self.model.logits(points)).to(points.device) < 0
-        return reached & points.sum(1).isfinite()
+            reached, answers = goal.margin(logits).to(points.device) < 0, logits.argmax(1)
+        return reached & points.sum(1).isfinite(), answers.to(points.device)
 
     def _pull_in(
         self, column: Column, best: Tensor, rows: Tensor, points: Tensor, size: Tensor
@@ -83,7 +91,9 @@ class Ledger:
         rounded_out = (pulled - x).abs() > delta.abs()
         return rows[near], torch.where(rounded_out, pulled.nextafter(x.float()), pulled)
 
-    def _record(self, attack: str, norm: str, rows: Tensor, points: Tensor) -> Tensor:
+    def _record(
+        self, attack: str, norm: str, rows: Tensor, points: Tensor, answers: Tensor
+    ) -> Tensor:
         """Keep those of these verified examples that are the closest, and return their sizes."""
         delta = points.double().sub_(self.x.index_select(0, rows))
         # An example is an example in every norm, whichever one its attack had in mind.
@@ -91,6 +101,7 @@ class Ledger:
         for name, size in sizes.items():
             won = _improve(self.closest[name], rows, size)
             self.examples[name].index_copy_(0, rows[won], points.index_select(0, won))
+            self.answers[name][rows[won]] = answers[won].double()
         won = _improve(self.distance[norm, attack], rows, sizes[norm])
         self.changed[norm, attack][rows[won]] = delta.sign_().abs_().sum(1)[won]
         return sizes[norm]

@@ -5,12 +5,16 @@ from collections.abc import Mapping
 
 from robustcli.budgets import format_budget
 from robustcli.config import Config
+from robustcli.config_file import missing_file
 from robustcli.engine.attack import Attack
 from robustcli.engine.blocks import Plan
 from robustcli.engine.ledger import Column
 from robustcli.errors import InputError
+from robustcli.models.devices import choose_device
 from robustcli.plugins import build_attacks
-from robustcli.threats import THREATS, Bounds
+from robustcli.preflight.subject import Subject
+from robustcli.store.results import result_folder
+from robustcli.threats import THREATS, Threat
 
 DEFAULT_ATTACKS = ("fgsm", "cw", "sparse-l1", "search")
 
@@ -22,27 +26,58 @@ def choose_attacks(config: Config) -> dict[str, Attack]:
         specs.append({"name": "min-distance"})
     specs += [{"name": "custom-loss", "loss": loss} for loss in config.loss]
     specs += [{"name": "imported", "file": file} for file in config.examples]
+    if config.baseline and (folder := result_folder(config.baseline)).joinpath("examples").is_dir():
+        specs.insert(0, {"name": "baseline", "folder": folder})
     return build_attacks(specs)
+
+
+def check_options(config: Config) -> None:
+    """Refuse what can be seen to be wrong without loading the model or the data."""
+    for key in ("model", "data"):
+        if getattr(config, key) is None:
+            raise InputError(f"No {key} was given. Add one.")
+    for key in ("model", "weights", "data", "labels", "surrogate"):
+        if file := missing_file(getattr(config, key) or ""):
+            raise InputError(f"The {key} {file} does not exist. Check the path.")
+    attacks = choose_attacks(config)
+    for norm in {*config.budgets, *(norm for gate in config.gates for norm, _ in gate.budgets)}:
+        _check_attacked(norm, attacks)
+    if not config.ray:
+        choose_device(config.device)
+
+
+def _check_attacked(norm: str, attacks: Mapping[str, Attack]) -> None:
+    if not any(norm in attack.norms for name, attack in attacks.items() if name != "baseline"):
+        raise InputError(
+            f"None of the chosen attacks ({', '.join(attacks)}) works in {norm}. "
+            f"Add one that does, such as --attack search, or drop the {norm} budgets."
+        )
+
+
+def make_threat(norm: str, subject: Subject) -> Threat:
+    """The threat of that name, for these samples."""
+    return THREATS[norm](subject.scan.bounds)
 
 
 def make_plan(
     config: Config,
     attacks: Mapping[str, Attack],
     listed: Mapping[str, tuple[float, ...]],
-    bounds: Bounds,
+    subject: Subject,
 ) -> Plan:
     """The plan for the `listed` budgets and those that gates name."""
     gated = [budget for gate in config.gates for budget in gate.budgets]
-    columns = {}
-    for norm, threat in THREATS.items():
+    columns, bounds, classes = {}, subject.scan.bounds, subject.model.classes
+    if config.target is not None and config.target >= classes:
+        raise InputError(
+            f"The target is {config.target}, but the model scores {classes} classes, numbered "
+            "from 0. Choose one of those."
+        )
+    for norm in THREATS:
         budgets = {*listed.get(norm, ()), *(eps for name, eps in gated if name == norm)}
         if not budgets:
             continue
-        if not any(norm in attack.norms for attack in attacks.values()):
-            raise InputError(
-                f"None of the chosen attacks ({', '.join(attacks)}) works in {norm}. "
-                f"Add one that does, such as --attack search, or drop the {norm} budgets."
-            )
+        _check_attacked(norm, attacks)
         if norm == "linf" and bounds.finite and (top := max(budgets)) > bounds.span:
             raise InputError(
                 f"The linf budget {format_budget(top)} is more than the whole input range, "
@@ -50,7 +85,5 @@ def make_plan(
             )
         if max(budgets) > 1e9 * bounds.span or 0 < min(budgets - {0}, default=math.inf) < 1e-12:
             raise InputError(f"A budget in {norm} is far from the scale of the data. Check it.")
-        columns[norm] = Column(threat(bounds), tuple(sorted(budgets)))
-    if config.targeted and config.target is None:
-        return Plan(attacks, columns, config.effort, config.seed, "next")
-    return Plan(attacks, columns, config.effort, config.seed, config.target)
+        columns[norm] = Column(make_threat(norm, subject), tuple(sorted(budgets)))
+    return Plan(attacks, columns, config.effort, config.seed, config.aim)

@@ -26,5 +26,5 @@ class Loaded:
     settle: Callable[[Tensor], None] | None = None
     # Whether nothing shows that weights were ever loaded into it.
     bare: bool = False
-    # The files of the user's own code that made it.
+    # The user's own files that made it, other than its weights.
     code: tuple[str, ...] = ()

@@ -1,6 +1,7 @@
 """Turn a model spec into a torch module."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from os import PathLike, fspath
 from pathlib import Path
 from typing import Any
@@ -34,7 +35,7 @@ def load_model(
 
         if arguments:
             raise InputError(f"{spec} is a finished model, and takes no --model-args.")
-        loaded = from_file(path, trust, findings)
+        loaded = replace(from_file(path, trust, findings), code=(str(path),))
     else:
         found = import_object(spec, "model") if spec else source
         loaded = _from_python(found, spec or "The model", arguments or {}, bool(weights))

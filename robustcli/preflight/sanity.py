@@ -12,6 +12,7 @@ from torch import Tensor
 
 from robustcli.errors import RunError
 from robustcli.models.classifier import Classifier
+from robustcli.report.statistics import sign_test
 
 # Maps shaped inputs to what they would be without one mistake.
 Repair = Callable[[Tensor], Tensor]
@@ -64,7 +65,7 @@ class Trial:
         """Whether `right` mends a third of the errors, by more than luck in a paired sign test."""
         gained, lost = int((right & ~self.right).sum()), int((~right & self.right).sum())
         large = 3 * (gained - lost) >= int((~self.right).sum())
-        return gained > lost and large and bool(bdtr(lost, gained + lost, 0.5) < 1e-3)
+        return gained > lost and large and sign_test(gained, lost) < 1e-3
 
 
 def _standardised(x: Tensor) -> Tensor:

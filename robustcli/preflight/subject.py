@@ -1,7 +1,5 @@
 """Open a model and its data, and get them ready to be attacked."""
 
-import hashlib
-import math
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
@@ -12,7 +10,6 @@ from torch import Tensor
 
 from robustcli.config import Config
 from robustcli.data.opening import open_source
-from robustcli.data.ranges import settle_bounds
 from robustcli.data.samples import Samples
 from robustcli.errors import InputError
 from robustcli.findings import Findings
@@ -21,12 +18,12 @@ from robustcli.models.classifier import Classifier
 from robustcli.models.devices import borrowed, choose_device
 from robustcli.models.loaded import Loaded
 from robustcli.models.loading import load_model
-from robustcli.preflight.agreement import arranged, check_agreement, check_labels
+from robustcli.preflight.agreement import arranged, check_agreement
 from robustcli.preflight.gradients import choose_route
+from robustcli.preflight.scan import Scan, scan_samples
 from robustcli.preflight.steadiness import measure_steadiness, pinned, repeats
 from robustcli.preflight.tuning import tune
 from robustcli.preflight.wiring import Wiring, connect, probe_of
-from robustcli.threats import Bounds
 
 
 @dataclass(frozen=True)
@@ -35,17 +32,14 @@ class Subject:
 
     config: Config
     loaded: Loaded
+    surrogate: Loaded | None
     wiring: Wiring
     model: Classifier
     samples: Samples
-    bounds: Bounds
+    scan: Scan
     # Class names, where they are known.
     names: dict[int, str]
-    # Of the audited inputs and their labels.
-    data_hash: str
     findings: Findings
-    # Keeps the data open and the models borrowed.
-    stack: ExitStack
 
     @property
     def probe(self) -> Tensor:
@@ -54,8 +48,13 @@ class Subject:
 
 
 @contextmanager
-def open_subject(config: Config, model: object = None, data: object = None) -> Iterator[Subject]:
-    """The model and data of `config`, or the objects given in their place."""
+def open_subject(
+    config: Config, model: object = None, data: object = None, scan: Scan | None = None
+) -> Iterator[Subject]:
+    """The model and data of `config`, or the objects given in their place.
+
+    With a `scan` from another process, the data is taken to have been checked there.
+    """
     model, data = config.model if model is None else model, config.data if data is None else data
     if model is None:
         raise InputError("No model was given. Add --model FILE.py:NAME.")
@@ -71,59 +70,48 @@ def open_subject(config: Config, model: object = None, data: object = None) -> I
         samples = samples.draw(config.n, config.seed) if config.n else samples
         stack.enter_context(borrowed(loaded.module, device))
         found, trial = arranged(loaded, samples.take(slice(config.first)), config, device, findings)
-        bounds, data_hash = _scan(found.samples, found.model.classes, config)
-        check_agreement(found, trial, config, loaded.bare, findings)
+        if scan is None:
+            scan = scan_samples(found.samples, found.model.classes, config)
+            check_agreement(found, trial, config, loaded.bare, findings)
+        surrogate = None
+        if config.surrogate:
+            surrogate = load_model(config.surrogate, Findings(), trust=config.trust)
+            stack.enter_context(borrowed(surrogate.module, device))
         subject = Subject(
             config,
             loaded,
+            surrogate,
             found.wiring,
             found.model,
             found.samples,
-            bounds,
+            scan,
             found.names,
-            data_hash,
             findings,
-            stack,
         )
         measure_steadiness(subject.model, subject.probe, config.draws, findings)
         yield subject
 
 
-def _scan(samples: Samples, classes: int, config: Config) -> tuple[Bounds, str]:
-    """Read every sample once, so that a bad one stops the run before any attack does."""
-    low, high, inputs, labels = math.inf, -math.inf, hashlib.sha256(), hashlib.sha256()
-    for block in samples.blocks():
-        x, y = block.read()
-        check_labels(block, y, classes)
-        low, high = min(low, float(x.min())), max(high, float(x.max()))
-        inputs.update(x.numpy().data)
-        labels.update(y.numpy().tobytes())
-    digest = hashlib.sha256(inputs.digest() + labels.digest()).hexdigest()
-    return settle_bounds(samples, low, high, config.bounds), digest
-
-
 def prepare_attacks(subject: Subject, gradients: bool) -> None:
     """Find a route to `gradients` if the attacks use them, and tune how the model is run."""
     config, model, points = subject.config, subject.model, subject.probe
-    if config.surrogate:
-        model.route = routes.through(_surrogate(subject).forward)
+    if subject.surrogate:
+        model.route = routes.through(_stand_in(subject, subject.surrogate).forward)
     forward, draws = model.forward, model.draws
     model.forward, model.draws = pinned(forward) if model.noise else forward, 1
     if not gradients:
         model.route = lambda model, x: model.forward(x.detach())
     elif not config.surrogate:
         steady = not model.noise or repeats(model, points)
-        choose_route(model, points, subject.bounds, steady, subject.findings)
+        choose_route(model, points, subject.scan.bounds, steady, subject.findings)
     tune(model, points, config.batch_size, draws, subject.wiring.dtype == torch.float64)
     model.forward, model.draws = forward, draws
     model.forward_passes = model.backward_passes = model.undefined = 0
 
 
-def _surrogate(subject: Subject) -> Classifier:
+def _stand_in(subject: Subject, loaded: Loaded) -> Classifier:
     """The stand-in for gradients. It takes what the model takes, and scores the same classes."""
     config, device = subject.config, subject.model.device
-    loaded = load_model(config.surrogate, Findings(), trust=config.trust)
-    subject.stack.enter_context(borrowed(loaded.module, device))
     statistics = loaded.statistics or subject.wiring.statistics
     plain = config.model_copy(update={"output": None, "scores": None})
     stand_in = connect(loaded, statistics, subject.samples, plain, device, Findings()).model

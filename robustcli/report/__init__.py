@@ -1,1 +1,1 @@
-"""The versioned record of an audit, and its views."""
+"""The versioned record of an audit, and how it is counted from each sample's outcome."""

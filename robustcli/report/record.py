@@ -3,9 +3,9 @@
 import math
 from typing import Any, Literal
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, Field
 
-from robustcli.budgets import parse_budgets
+from robustcli.budgets import cell_label, parse_budgets
 
 FORMAT = 1
 
@@ -27,6 +27,11 @@ class Finding(_Record):
     # Whether the user named it in `waive`. It then stops nothing and fails no gate.
     waived: bool = False
 
+    @property
+    def blocks(self) -> bool:
+        """Whether it fails every gate."""
+        return self.severity == "error" and not self.waived
+
 
 class Result(_Record):
     """Accuracy at one budget, as fractions of all samples."""
@@ -36,6 +41,8 @@ class Result(_Record):
     robust_accuracy: float
     interval: tuple[float, float]
     by_attack: dict[str, float]
+    # The samples that each attack broke and none before it had.
+    added: dict[str, int]
     certified_accuracy: float | None = None
 
 
@@ -92,39 +99,134 @@ class AttackSummary(_Record):
     cost: Cost
 
 
+class ClassResult(_Record):
+    """The samples of one label, at the report's `focus` budgets."""
+
+    label: int
+    samples: int
+    clean_accuracy: float
+    robust_accuracy: dict[str, float]
+    # The classes that it is most often taken for, with their shares of its errors.
+    mistaken_for: dict[int, float]
+
+
 class GateResult(_Record):
-    """One gate, and the accuracy that it was held against."""
+    """One gate, and the `count` of `total` samples that it was held against."""
 
     gate: str
     value: float
     threshold: float
     passed: bool
+    count: int
+    total: int
+    # The class that decides a gate on the worst one.
+    label: int | None
+    # How many more samples had to hold, and the rows of up to ten that came nearest.
+    short_by: int
+    deciding: list[int]
+    notes: list[str]
+
+
+class Change(_Record):
+    """One accuracy in two audits of the same samples. With no norm, it is the clean one."""
+
+    norm: str | None
+    eps: float | None
+    old: float
+    new: float
+    lost: int
+    gained: int
+    # One-sided, and adjusted for the number of changes.
+    p_value: float
+    regressed: bool
+    lost_rows: list[int]
+
+    @property
+    def name(self) -> str:
+        """How tables call it."""
+        return cell_label(self.norm, self.eps or 0) if self.norm else "clean"
+
+
+class Comparison(_Record):
+    """A new audit against an old one. `max_drop` is in percentage points."""
+
+    max_drop: float
+    changes: list[Change]
+    notes: list[str]
+    passed: bool
+
+
+class Exhibit(_Record):
+    """One example for the gallery: PNG previews in base64, or else the values that moved most."""
+
+    index: int
+    source: str
+    norm: str
+    distance: float
+    label: int
+    mistaken_for: int
+    pictures: tuple[str, str, str] | None
+    changes: list[tuple[str, float, float]]
+
+
+class Hashes(_Record):
+    """SHA-256 of content. `work` covers the others, and every option that changes a result."""
+
+    weights: str
+    code: str
+    data: str
+    work: str
 
 
 class Report(_Record):
     """Everything that an audit found, and what is needed to repeat it."""
 
     format: int = FORMAT
+    # False for a shard, and for a run that failed fast.
+    complete: bool
     samples: int
     clean_accuracy: float
     clean_interval: tuple[float, float]
     results: list[Result]
     unions: list[Union]
+    # By norm, the budget at which `pairs` and `classes` are given.
+    focus: dict[str, float]
+    pairs: list[Union]
+    classes: list[ClassResult]
+    names: dict[int, str]
     targeted: Targeted | None
     # With `min_distance`: by norm, the median over samples that are right when clean.
     median_distance: dict[str, float | None]
     attacks: list[AttackSummary]
+    # Whether the search ran, at standard effort or more.
+    searched: bool
     gates: list[GateResult]
+    comparison: Comparison | None = None
     findings: list[Finding]
     cost: Cost
     bounds: tuple[float, float] | None
+    hashes: Hashes
     config: dict[str, Any]
     environment: dict[str, Any]
+    # What was written to the result folder.
+    files: list[str] = []
+    # It holds some of the user's data, and so is kept in a file of its own.
+    gallery: list[Exhibit] = Field(default=[], exclude=True, repr=False)
 
     @property
     def passed(self) -> bool:
-        """Whether every gate holds."""
-        return all(gate.passed for gate in self.gates)
+        """Whether the audit is whole, every gate holds, and nothing regressed."""
+        compared = self.comparison is None or self.comparison.passed
+        return self.complete and compared and all(gate.passed for gate in self.gates)
+
+    @property
+    def cells(self) -> list[tuple[str, float]]:
+        """Each norm and budget, in the order of the table."""
+        return [(result.norm, result.eps) for result in self.results]
+
+    def class_name(self, label: int) -> str:
+        """A class's name, or else its number."""
+        return self.names.get(label, str(label))
 
     def robust_accuracy(self, norm: str, eps: float | str) -> float:
         """The worst case at one audited budget, such as `("linf", "8/255")`."""

@@ -1,182 +1,194 @@
 """Derive the report from the per-sample distances."""
 
 import math
-import platform
-from collections.abc import Mapping
-from importlib.metadata import version
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import combinations
+from typing import Any
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
-from scipy.special import betaincinv
 
 from robustcli.config import Config
-from robustcli.engine.blocks import Plan
-from robustcli.engine.outcome import Distances, Floats, Outcome
 from robustcli.findings import Findings
-from robustcli.models.classifier import Classifier
-from robustcli.report.record import (
-    AttackSummary,
-    Cost,
-    GateResult,
-    Report,
-    Result,
-    Targeted,
-    TargetedResult,
-    Union,
-)
+from robustcli.report import record
+from robustcli.report.gating import judge_gate
+from robustcli.report.outcome import Outcome, step_name
+from robustcli.report.record import Finding, Report
+from robustcli.report.setup import Setup
+from robustcli.report.statistics import interval, share
+
+_EXHIBITS = 3
 
 
-def interval(hits: NDArray[np.bool_]) -> tuple[float, float]:
-    """The 95% Clopper-Pearson interval of a share. It covers sampling error only."""
-    k, n = int(hits.sum()), len(hits)
-    low = betaincinv(k, n - k + 1, 0.025) if k else 0.0
-    high = betaincinv(k + 1, n - k, 0.975) if k < n else 1.0
-    return float(low), float(high)
-
-
-def summarise(
-    config: Config,
-    plan: Plan,
-    listed: Mapping[str, tuple[float, ...]],
-    outcome: Outcome,
-    model: Classifier,
-    findings: Findings,
-) -> Report:
-    """The report of a finished run. `listed` holds the budgets in the order that pairs them."""
-    found = outcome.untargeted
-    for norm, name in sorted(plan.steps, key=lambda key: list(plan.columns).index(key[0])):
-        for finding in plan.attacks[name].review(norm, outcome.tallies[norm, name]):
-            findings.add(finding)
-    trusted = all(finding.severity != "error" or finding.waived for finding in findings)
-    bounds = next(iter(plan.columns.values())).threat.bounds
+def summarise(setup: Setup, outcome: Outcome, reviews: Iterable[Finding], complete: bool) -> Report:
+    """The report of a run, with the findings that its attacks made on review."""
+    config, notes = setup.config, outcome.notes
+    findings = Findings(config.waive)
+    for finding in (*setup.findings, *notes.findings, *reviews):
+        findings.add(finding)
+    if notes.undefined:
+        findings.error(
+            "nan-scores",
+            f"The model returned NaN for {notes.undefined:,} perturbed inputs, which stalls the "
+            "attacks. Give --bounds that keep inputs where it is defined.",
+        )
+    results = [_result(setup, outcome, norm, eps) for norm, eps in setup.cells]
+    focus = _focus(results, share(outcome.right))
+    rows = zip(*setup.listed.values(), strict=False) if len(setup.listed) > 1 else ()
+    searched = "search" in setup.parameters and config.effort != "quick"
     return Report(
-        samples=len(outcome.index),
-        clean_accuracy=found.tried.mean(),
-        clean_interval=interval(found.tried),
-        results=_results(plan, outcome),
-        unions=_unions(listed, outcome),
-        targeted=_targeted(plan, outcome),
+        complete=complete,
+        samples=len(outcome),
+        clean_accuracy=share(outcome.right),
+        clean_interval=interval(outcome.right),
+        results=results,
+        unions=[
+            union(outcome, dict(zip(setup.listed, row, strict=True))) for row in dict.fromkeys(rows)
+        ],
+        focus=focus,
+        pairs=[union(outcome, dict(pair)) for pair in combinations(focus.items(), 2)],
+        classes=class_results(outcome, focus),
+        names=setup.names,
+        targeted=_targeted(setup, outcome),
         median_distance={
-            norm: _median(closest[found.tried])
-            for norm, closest in found.closest.items()
-            if (norm, "min-distance") in found.own
+            norm: _median(outcome[f"{norm}_broken_at"][outcome.right])
+            for norm in setup.budgets
+            if (norm, "min-distance") in setup.steps
         },
-        attacks=_attacks(plan, outcome),
-        gates=_gates(config, outcome, trusted),
+        attacks=[_attack(setup, outcome, *key) for key in setup.steps],
+        searched=searched,
+        gates=gate_results(config, outcome, setup.class_sizes, list(findings), complete, searched),
         findings=list(findings),
-        cost=Cost(
-            forward=model.forward_passes,
-            backward=model.backward_passes,
-            seconds=sum(cost.seconds for cost in outcome.costs.values()),
-        ),
-        bounds=(bounds.low, bounds.high) if bounds.finite else None,
+        cost=notes.cost,
+        bounds=setup.bounds,
+        hashes=setup.hashes,
         config=config.model_dump(mode="json"),
-        environment=_environment(model),
+        environment=notes.environment,
+        gallery=_chosen(notes.gallery or [], setup.budgets),
     )
 
 
-def _median(values: Floats) -> float | None:
+def gate_results(
+    config: Config,
+    outcome: Outcome,
+    sizes: Mapping[int, int],
+    findings: Sequence[Finding],
+    complete: bool,
+    searched: bool,
+) -> list[record.GateResult]:
+    """Every gate. A shard has none: they are applied when it is merged."""
+    doubts = [
+        f"The finding {name} makes it unreliable."
+        for name in dict.fromkeys(finding.id for finding in findings if finding.blocks)
+    ]
+    if not complete:
+        doubts.append("The run stopped early, so the value is only the most that it could be.")
+    gates = [] if config.shard else config.gates
+    return [judge_gate(gate, outcome, sizes, doubts, searched) for gate in gates]
+
+
+def union(outcome: Outcome, budgets: dict[str, float]) -> record.Union:
+    """Robustness at all of `budgets` at once."""
+    robust = outcome.robust(budgets.items())
+    return record.Union(budgets=budgets, robust_accuracy=share(robust), interval=interval(robust))
+
+
+def _median(values: NDArray[Any]) -> float | None:
     middle = float(np.median(values)) if len(values) else math.inf
     return middle if math.isfinite(middle) else None
 
 
-def _cells(plan: Plan) -> list[tuple[str, float]]:
-    return [(norm, eps) for norm, column in plan.columns.items() for eps in column.budgets]
+def _shown(setup: Setup, outcome: Outcome, norm: str, goal: str) -> dict[str, NDArray[Any]]:
+    """By attack, the distances behind its column of the table."""
+    return {key[1]: outcome[f"_{goal}_{step_name(key)}"] for key in setup.steps if key[0] == norm}
 
 
-def _columns(found: Distances, norm: str) -> dict[str, Floats]:
-    return {name: values for (own, name), values in found.by_attack.items() if own == norm}
+def _result(setup: Setup, outcome: Outcome, norm: str, eps: float) -> record.Result:
+    robust, standing = outcome.robust([(norm, eps)]), outcome.right
+    by_attack, added = {}, {}
+    for name, distance in _shown(setup, outcome, norm, "shown").items():
+        by_attack[name] = share(outcome.right & (distance > eps))
+        added[name] = int((standing & (distance <= eps)).sum())
+        standing = standing & (distance > eps)
+    return record.Result(
+        norm=norm,
+        eps=eps,
+        robust_accuracy=share(robust),
+        interval=interval(robust),
+        by_attack=by_attack,
+        added=added,
+    )
 
 
-def _results(plan: Plan, outcome: Outcome) -> list[Result]:
-    found = outcome.untargeted
-    return [
-        Result(
-            norm=norm,
-            eps=eps,
-            robust_accuracy=(robust := outcome.robust([(norm, eps)])).mean(),
-            interval=interval(robust),
-            by_attack={
-                name: (found.tried & (distance > eps)).mean()
-                for name, distance in _columns(found, norm).items()
-            },
+def _focus(results: Sequence[record.Result], clean: float) -> dict[str, float]:
+    """In each norm, the budget that leaves nearest to half of the clean accuracy."""
+    ordered = sorted(results, key=lambda one: (-abs(one.robust_accuracy - clean / 2), one.eps))
+    best = {one.norm: one.eps for one in ordered}
+    return {one.norm: best[one.norm] for one in results}
+
+
+def class_results(outcome: Outcome, focus: Mapping[str, float]) -> list[record.ClassResult]:
+    """Each class's accuracy at the `focus` budgets, and what it is taken for there."""
+    labels, right = outcome["label"], outcome.right
+    robust = {norm: outcome.robust([(norm, eps)]) for norm, eps in focus.items()}
+    order = np.argsort(labels, kind="stable")
+    found = []
+    for rows in np.split(order, np.flatnonzero(np.diff(labels[order])) + 1) if len(order) else ():
+        mistakes = Counter(outcome["prediction"][rows][~right[rows]].tolist() * len(focus))
+        for norm in focus:
+            broken = rows[right[rows] & ~robust[norm][rows]]
+            mistakes.update(outcome[f"{norm}_mistaken_for"][broken].astype(int).tolist())
+        found.append(
+            record.ClassResult(
+                label=labels[rows[0]],
+                samples=len(rows),
+                clean_accuracy=share(right[rows]),
+                robust_accuracy={norm: share(robust[norm][rows]) for norm in focus},
+                mistaken_for={other: n / mistakes.total() for other, n in mistakes.most_common(3)},
+            )
         )
-        for norm, eps in _cells(plan)
-    ]
+    return found
 
 
-def _unions(listed: Mapping[str, tuple[float, ...]], outcome: Outcome) -> list[Union]:
-    rows = zip(*listed.values(), strict=False) if len(listed) > 1 else ()
-    unions = []
-    for row in dict.fromkeys(rows):
-        budgets = dict(zip(listed, row, strict=True))
-        robust = outcome.robust(budgets.items())
-        unions.append(
-            Union(budgets=budgets, robust_accuracy=robust.mean(), interval=interval(robust))
-        )
-    return unions
-
-
-def _targeted(plan: Plan, outcome: Outcome) -> Targeted | None:
-    if (found := outcome.targeted) is None or plan.target is None:
+def _targeted(setup: Setup, outcome: Outcome) -> record.Targeted | None:
+    if (target := setup.config.aim) is None:
         return None
-    eligible = int(found.tried.sum())
+    same = outcome["target"] == outcome["label"]
+    eligible = outcome.right & ~same
     results = [
-        TargetedResult(
+        record.TargetedResult(
             norm=norm,
             eps=eps,
-            success_rate=(found.closest[norm] <= eps).sum() / eligible,
+            success_rate=share(outcome[f"{norm}_target_at"][eligible] <= eps),
             by_attack={
-                name: (distance <= eps).sum() / eligible
-                for name, distance in _columns(found, norm).items()
+                name: share(distance[eligible] <= eps)
+                for name, distance in _shown(setup, outcome, norm, "aimed").items()
             },
         )
-        for norm, eps in _cells(plan)
-        if eligible
+        for norm, eps in setup.cells
+        if eligible.any()
     ]
-    same = int(np.count_nonzero(outcome.targets == outcome.labels))
-    return Targeted(target=plan.target, eligible=eligible, already_target=same, results=results)
+    return record.Targeted(
+        target=target, eligible=eligible.sum(), already_target=same.sum(), results=results
+    )
 
 
-def _attacks(plan: Plan, outcome: Outcome) -> list[AttackSummary]:
-    found = outcome.untargeted
-    return [
-        AttackSummary(
-            name=name,
-            norm=norm,
-            parameters=plan.attacks[name].model_dump(mode="json"),
-            examples=int((broke := np.isfinite(distance)).sum()),
-            median_distance=_median(distance[broke]),
-            median_changed=_median(found.changed[norm, name][broke]),
-            cost=outcome.costs[norm, name],
-        )
-        for (norm, name), distance in found.own.items()
-    ]
+def _attack(setup: Setup, outcome: Outcome, norm: str, name: str) -> record.AttackSummary:
+    step = step_name((norm, name))
+    broke = np.isfinite(distance := outcome[f"{step}_at"])
+    return record.AttackSummary(
+        name=name,
+        norm=norm,
+        parameters=setup.parameters[name],
+        examples=broke.sum(),
+        median_distance=_median(distance[broke]),
+        median_changed=_median(outcome[f"_changed_{step}"][broke]),
+        cost=outcome.notes.costs.get(step, record.Cost()),
+    )
 
 
-def _gates(config: Config, outcome: Outcome, trusted: bool) -> list[GateResult]:
-    return [
-        GateResult(
-            gate=gate.text,
-            value=(robust := outcome.robust(gate.budgets)).mean(),
-            threshold=float(gate.threshold),
-            passed=trusted and gate.holds(int(robust.sum()), len(robust)),
-        )
-        for gate in config.gates
-    ]
-
-
-def _environment(model: Classifier) -> dict[str, object]:
-    coarse = model.coarse.dtype if model.coarse else torch.float32
-    return {
-        "robustcli": version("robustcli"),
-        "python": platform.python_version(),
-        "torch": str(torch.__version__),
-        "numpy": np.__version__,
-        "device": str(model.device),
-        "threads": torch.get_num_threads(),
-        "batch_size": model.batch_size,
-        "tuned_kernels": model.fine is not None,
-        "search_precision": str(coarse).removeprefix("torch."),
-    }
+def _chosen(gallery: Sequence[record.Exhibit], norms: Iterable[str]) -> list[record.Exhibit]:
+    """A few for each norm, from all over the data."""
+    rows = [[one for one in gallery if one.norm == norm] for norm in norms]
+    return [one for row in rows for one in row[:: len(row) // _EXHIBITS or 1][:_EXHIBITS]]

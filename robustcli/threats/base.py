@@ -53,6 +53,11 @@ class Bounds:
         return math.isfinite(self.high - self.low)
 
     @property
+    def ends(self) -> tuple[float, float] | None:
+        """The box, if there is one."""
+        return (self.low, self.high) if self.finite else None
+
+    @property
     def span(self) -> float:
         """The unit in which attacks size their noise: the box, or failing that the spread."""
         return self.high - self.low if self.finite else self.spread

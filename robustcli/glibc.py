@@ -1,4 +1,4 @@
-"""Steer glibc's allocator, where that is the one in use."""
+"""Steer the C library, where that is glibc."""
 
 import ctypes
 import platform
@@ -22,3 +22,9 @@ def return_freed_memory() -> None:
     """Hand back the gaps that a block left in the heap, so that a long run does not grow."""
     if libc := _glibc():
         libc.malloc_trim(0)
+
+
+def flush_c_streams() -> None:
+    """Write out what compiled code has printed."""
+    if libc := _glibc():
+        libc.fflush(None)

@@ -1,0 +1,62 @@
+"""`robustcli sweep`."""
+
+import logging
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from robustcli.cli import options
+from robustcli.cli.options import RUN, option
+from robustcli.cli.running import add_to_step_summary, exit_codes, progress_bar, start_torch
+from robustcli.errors import printable
+
+if TYPE_CHECKING:
+    from robustcli.sweep.record import SweepRecord
+
+
+def show_sweep(record: "SweepRecord") -> None:
+    """Print the leaderboard, and what went wrong."""
+    from robustcli.sweep import views
+    from robustcli.views.terminal import Screen, plain
+
+    add_to_step_summary(lambda: views.markdown(record))
+    screen = Screen()
+    screen.grid(views.leaderboard(record))
+    screen.labelled(views.problems(record))
+    screen.print(plain(views.sentence(record)))
+
+
+def sweep(
+    context: typer.Context,
+    config: Annotated[
+        Path, typer.Argument(metavar="CONFIG.yaml", help="An audit's options, and a matrix.")
+    ],
+    out: Annotated[Path | None, option(RUN, "DIR", "Write here, and resume from here.")] = None,
+    dry_run: Annotated[
+        bool, option(RUN, None, "Check the file and list its runs.", "--dry-run")
+    ] = False,
+    shard: options.Shard = None,
+    ray: options.Ray = None,
+    device: options.Device = None,
+    batch_size: options.BatchSize = None,
+) -> None:
+    """Run a grid of audits, and rank them. The same command again resumes it."""
+    with exit_codes():
+        from robustcli.sweep.matrix import read_sweep
+
+        found = read_sweep(config, options.given(context, "config", "dry_run"))
+        start_torch()
+        from robustcli.sweep.running import check_sweep, run_sweep
+
+        if dry_run:
+            check_sweep(found)
+            part, parts = found.whole.shard or (1, 1)
+            for run in found.runs[part - 1 :: parts]:
+                typer.echo(printable(run.name))
+            typer.echo(f"{len(found.runs[part - 1 :: parts]):,} runs", err=True)
+            return
+        with progress_bar(logging.WARNING) as progress:
+            record = run_sweep(found, progress)
+        show_sweep(record)
+    raise typer.Exit(record.exit_code)

@@ -1,0 +1,100 @@
+"""Run blocks of one audit on its model. A worker in a cluster has one of these too."""
+
+import platform
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+from importlib.metadata import version
+
+import numpy as np
+import torch
+
+from robustcli.engine.attack import Attack
+from robustcli.engine.blocks import BlockRun, Examples, Plan, Watch
+from robustcli.errors import RunError
+from robustcli.findings import Findings
+from robustcli.glibc import return_freed_memory
+from robustcli.models.classifier import Classifier
+from robustcli.preflight.scan import block_digest
+from robustcli.preflight.subject import Subject, prepare_attacks
+from robustcli.report.outcome import Outcome
+from robustcli.report.record import Cost
+
+
+@dataclass(frozen=True)
+class BlockResult:
+    """What one block gave. Its examples are left out unless they are to be saved."""
+
+    outcome: Outcome
+    examples: Examples
+    finished: bool
+
+
+class Runner:
+    """The model is tuned when the first block needs it, so that finished work costs nothing."""
+
+    def __init__(self, subject: Subject, attacks: Mapping[str, Attack]) -> None:
+        self._subject, self._attacks = subject, attacks
+
+    @cached_property
+    def ready(self) -> Subject:
+        """The subject, with a model of its own that is prepared for these attacks."""
+        subject = self._subject
+        ready = replace(
+            subject, model=replace(subject.model), findings=Findings(subject.config.waive)
+        )
+        prepare_attacks(ready, any(attack.gradients for attack in self._attacks.values()))
+        return ready
+
+    def run(self, plan: Plan, number: int, pictures: bool, watch: Watch) -> BlockResult:
+        """Attack one block, and keep a few `pictures` of its examples if asked."""
+        subject, model = self.ready, self.ready.model
+        samples = subject.samples.block(number)
+        x, labels = samples.read()
+        if block_digest(x, labels) != subject.scan.digests[number]:
+            raise RunError(
+                f"The data from {samples.source.where(samples.index[0])} on is not what it was "
+                "when the run began. Leave it unchanged, and run again."
+            )
+        model.forward_passes = model.backward_passes = model.undefined = 0
+        block = BlockRun(model, plan, samples, x, labels)
+        outcome, examples = block.run(watch)
+        notes = outcome.notes
+        seconds = sum(cost.seconds for cost in notes.costs.values())
+        notes.cost = Cost(
+            forward=model.forward_passes, backward=model.backward_passes, seconds=seconds
+        )
+        notes.undefined, notes.findings = model.undefined, list(subject.findings)
+        notes.environment = environment(model)
+        if pictures:
+            from robustcli.report.gallery import exhibits
+
+            notes.gallery = [
+                exhibit
+                for norm, (_, points) in examples.items()
+                for exhibit in exhibits(
+                    samples, x, outcome, plan.columns[norm], torch.from_numpy(points)
+                )
+            ]
+        result = BlockResult(
+            outcome, examples if subject.config.save_examples else {}, block.finished
+        )
+        del block, examples
+        return_freed_memory()
+        return result
+
+
+def environment(model: Classifier) -> dict[str, object]:
+    """The versions and hardware that a result came from."""
+    coarse = model.coarse.dtype if model.coarse else torch.float32
+    return {
+        "robustcli": version("robustcli"),
+        "python": platform.python_version(),
+        "torch": str(torch.__version__),
+        "numpy": np.__version__,
+        "device": str(model.device),
+        "threads": torch.get_num_threads(),
+        "batch_size": model.batch_size,
+        "tuned_kernels": model.fine is not None,
+        "search_precision": str(coarse).removeprefix("torch."),
+    }

@@ -1,0 +1,44 @@
+"""Read every sample once, so that a bad one stops the run before any attack does."""
+
+import hashlib
+import math
+from collections import Counter
+from dataclasses import dataclass
+
+from torch import Tensor
+
+from robustcli.config import Config
+from robustcli.data.ranges import settle_bounds
+from robustcli.data.samples import Samples
+from robustcli.preflight.agreement import check_labels
+from robustcli.threats import Bounds
+
+
+@dataclass(frozen=True)
+class Scan:
+    """What holds for the audited samples as a whole."""
+
+    bounds: Bounds
+    class_sizes: dict[int, int]
+    # One for each block.
+    digests: tuple[str, ...]
+
+
+def block_digest(x: Tensor, labels: Tensor) -> str:
+    """A hash of a block's inputs, as they are attacked, and its labels."""
+    digest = hashlib.sha256(x.numpy().data)
+    digest.update(labels.numpy().tobytes())
+    return digest.hexdigest()
+
+
+def scan_samples(samples: Samples, classes: int, config: Config) -> Scan:
+    """Check the samples against a model of that many `classes`."""
+    low, high, digests = math.inf, -math.inf, []
+    sizes: Counter[int] = Counter()
+    for block in samples.blocks():
+        x, labels = block.read()
+        check_labels(block, labels, classes)
+        low, high = min(low, float(x.min())), max(high, float(x.max()))
+        sizes.update(labels.tolist())
+        digests.append(block_digest(x, labels))
+    return Scan(settle_bounds(samples, low, high, config.bounds), dict(sizes), tuple(digests))

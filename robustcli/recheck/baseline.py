@@ -1,0 +1,38 @@
+"""The earlier result that an audit is held against."""
+
+from robustcli.config import Config
+from robustcli.errors import InputError
+from robustcli.recheck.compare import check_comparable, compare, read_whole
+from robustcli.report.outcome import Outcome
+from robustcli.report.record import Report
+from robustcli.report.setup import Setup
+from robustcli.store.results import result_folder
+
+
+class Baseline:
+    """Read before any attack, so that one which cannot be compared costs nothing."""
+
+    def __init__(self, config: Config) -> None:
+        assert config.baseline
+        folder = result_folder(config.baseline)
+        if config.out and config.out.expanduser().resolve() == folder.resolve():
+            raise InputError("The result would replace its own baseline. Choose another --out.")
+        self._report, self._outcome = read_whole(folder)
+        self._max_drop = config.max_drop
+
+    @property
+    def listed(self) -> dict[str, tuple[float, ...]]:
+        """Its budgets, for an audit that lists none."""
+        cells = self._report.cells
+        return {norm: tuple(eps for own, eps in cells if own == norm) for norm, _ in cells}
+
+    def check(self, setup: Setup) -> None:
+        """Refuse an audit of other samples or threats."""
+        check_comparable(
+            self._report, setup.hashes.data, setup.bounds, setup.cells, setup.config.gate
+        )
+
+    def compared(self, report: Report, outcome: Outcome) -> Report:
+        """The new report, with its comparison."""
+        found = compare(self._report, self._outcome, report, outcome, self._max_drop)
+        return report.model_copy(update={"comparison": found})

@@ -1,0 +1,103 @@
+"""Compare two audits of the same samples, so that noise passes and a real regression does not."""
+
+from collections.abc import Collection
+from fractions import Fraction
+from pathlib import Path
+
+from robustcli.budgets import cell_label
+from robustcli.errors import InputError
+from robustcli.gates import parse_gate
+from robustcli.report.outcome import Outcome
+from robustcli.report.record import Change, Comparison, Report
+from robustcli.report.statistics import holm, share, sign_test
+from robustcli.store.results import read_report, read_samples
+
+LEVEL = 0.05
+_SHOWN = 10
+Cell = tuple[str, float]
+
+
+def read_whole(folder: Path) -> tuple[Report, Outcome]:
+    """A result that covers all of its samples."""
+    report = read_report(folder)
+    if not report.complete:
+        raise InputError(f"{folder} is a shard, or stopped early. Merge it, or run it in full.")
+    outcome = read_samples(folder, report)
+    if len(outcome) != report.samples:
+        raise InputError(f"The files in {folder} do not belong together. Run that audit again.")
+    return report, outcome
+
+
+def check_comparable(
+    old: Report, data: str, bounds: object, cells: Collection[Cell], gates: Collection[str]
+) -> None:
+    """Refuse unless a new audit has the old one's samples and threats. Its `gates` may add some."""
+    if old.hashes.data != data:
+        raise InputError(
+            "The two results are for different data: other samples, labels or preprocessing. "
+            "Audit both on the same data, with the same -n, --first and, under -n, --seed."
+        )
+    if old.bounds != bounds:
+        raise InputError(
+            "The two results have different input bounds. Give both the same --bounds."
+        )
+    gated = {cell for text in gates for cell in parse_gate(text).budgets}
+    if odd := (set(old.cells) - set(cells)) | (set(cells) - set(old.cells) - gated):
+        raise InputError(
+            f"The two results are for different threats: only one has "
+            f"{', '.join(cell_label(*cell) for cell in sorted(odd)[:4])}. "
+            "Audit both at the same budgets."
+        )
+
+
+def compare(
+    old: Report, before: Outcome, new: Report, after: Outcome, max_drop: float
+) -> Comparison:
+    """A cell regresses if it drops by over `max_drop` points, and an exact paired test agrees."""
+    cells: list[Cell | None] = [None, *old.cells]
+    pairs = [
+        (before.robust([cell] if cell else []), after.robust([cell] if cell else []))
+        for cell in cells
+    ]
+    counts = [(int((was & ~now).sum()), int((now & ~was).sum())) for was, now in pairs]
+    chances = holm([sign_test(lost, gained) for lost, gained in counts])
+    changes = [
+        Change(
+            norm=cell and cell[0],
+            eps=cell and cell[1],
+            old=share(was),
+            new=share(now),
+            lost=lost,
+            gained=gained,
+            p_value=chance,
+            regressed=chance <= LEVEL
+            and Fraction(100 * (lost - gained), len(was)) > Fraction(str(max_drop)),
+            lost_rows=after["index"][was & ~now][:_SHOWN].tolist(),
+        )
+        for cell, (was, now), (lost, gained), chance in zip(
+            cells, pairs, counts, chances, strict=True
+        )
+    ]
+    doubts = list(dict.fromkeys(finding.id for finding in new.findings if finding.blocks))
+    notes = [f"The finding {name} makes the new result unreliable." for name in doubts]
+    if old.searched and not new.searched:
+        doubts.append("weaker")
+        notes.append(
+            "Only the old result had the full search, so a regression could hide. "
+            "Audit both with the same attacks and effort."
+        )
+    elif not new.searched:
+        notes.append("Both ran without the full search.")
+    elif not old.searched:
+        notes.append("Only the new result had the full search, which may account for a drop.")
+    if any(not c.regressed and 100 * (c.old - c.new) > max_drop + 1e-9 for c in changes):
+        notes.append("Some drops exceed the tolerance, but there are too few samples to be sure.")
+    passed = not doubts and not any(change.regressed for change in changes)
+    return Comparison(max_drop=max_drop, changes=changes, notes=notes, passed=passed)
+
+
+def compare_folders(old_folder: Path, new_folder: Path, max_drop: float) -> Comparison:
+    """The comparison of two stored results."""
+    (old, before), (new, after) = read_whole(old_folder), read_whole(new_folder)
+    check_comparable(old, new.hashes.data, new.bounds, new.cells, new.config["gate"])
+    return compare(old, before, new, after, max_drop)

@@ -1,0 +1,85 @@
+"""What is kept of each sample once its block is done. `samples.csv` is its public part."""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from functools import reduce
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import BaseModel, ConfigDict
+
+from robustcli.report.record import Cost, Exhibit, Finding
+
+Flags = NDArray[np.bool_]
+# A norm, and the name of an attack.
+Key = tuple[str, str]
+
+
+class Notes(BaseModel):
+    """What a run of samples leaves that is not a column. Steps are keyed by `step_name`."""
+
+    model_config = ConfigDict(defer_build=True)
+
+    cost: Cost = Cost()
+    costs: dict[str, Cost] = {}
+    tallies: dict[str, Counter[str]] = {}
+    # Points at which a search met NaN scores.
+    undefined: int = 0
+    findings: list[Finding] = []
+    environment: dict[str, Any] = {}
+    # None if no pictures were asked for.
+    gallery: list[Exhibit] | None = None
+
+
+def step_name(key: Key) -> str:
+    """How columns and notes name one attack in one norm."""
+    return "_".join(key)
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """Columns by name, with a row for each sample. docs/results.md describes the public ones.
+
+    A distance is infinite where nothing was found, and any other value is NaN where there is none.
+    Columns that start with an underscore feed the report, but are left out of `samples.csv`.
+    """
+
+    columns: dict[str, NDArray[Any]]
+    notes: Notes = field(default_factory=Notes)
+
+    def __len__(self) -> int:
+        return len(self["index"])
+
+    def __getitem__(self, name: str) -> NDArray[Any]:
+        """A column. An outcome with no samples has every column."""
+        return self.columns[name] if self.columns else np.empty(0, np.int64)
+
+    @property
+    def right(self) -> Flags:
+        """Which samples are right when clean."""
+        return np.asarray(self["label"] == self["prediction"])
+
+    def robust(self, budgets: Iterable[tuple[str, float]]) -> Flags:
+        """Which samples are right when clean and unbroken at all of `budgets`."""
+        unbroken = [self[f"{norm}_broken_at"] > eps for norm, eps in budgets]
+        return reduce(np.logical_and, unbroken, self.right)
+
+
+def join(parts: Sequence[Outcome]) -> Outcome:
+    """One outcome for consecutive blocks."""
+    notes = Notes()
+    for one in (part.notes for part in parts):
+        notes.cost += one.cost
+        notes.undefined += one.undefined
+        notes.findings += [finding for finding in one.findings if finding not in notes.findings]
+        notes.environment = notes.environment or one.environment
+        if one.gallery is not None:
+            notes.gallery = (notes.gallery or []) + one.gallery
+        for step, cost in one.costs.items():
+            notes.costs[step] = notes.costs.get(step, Cost()) + cost
+        for step, tally in one.tallies.items():
+            notes.tallies.setdefault(step, Counter()).update(tally)
+    names = parts[0].columns if parts else {}
+    return Outcome({name: np.concatenate([part[name] for part in parts]) for name in names}, notes)

@@ -1,0 +1,44 @@
+"""What is settled before the first block runs. With the outcomes, it gives the whole report."""
+
+from typing import Any
+
+from pydantic import BaseModel, ConfigDict
+
+from robustcli.config import Config
+from robustcli.report.outcome import Key
+from robustcli.report.record import Finding, Hashes
+
+
+class Setup(BaseModel):
+    """It holds no model and no data, so that shards can be merged where neither is at hand."""
+
+    model_config = ConfigDict(frozen=True, defer_build=True)
+
+    config: Config
+    hashes: Hashes
+    # The model's scores on a few samples, which show a change that no hash can see.
+    probe: list[float]
+    blocks: int
+    # The number of samples with each label, and the names that are known.
+    class_sizes: dict[int, int]
+    names: dict[int, str]
+    input_shape: tuple[int, ...]
+    bounds: tuple[float, float] | None
+    # By norm: the budgets in the order that pairs them into unions, and all of them, rising.
+    listed: dict[str, tuple[float, ...]]
+    budgets: dict[str, tuple[float, ...]]
+    steps: list[Key]
+    parameters: dict[str, dict[str, Any]]
+    findings: list[Finding]
+
+    @property
+    def cells(self) -> list[tuple[str, float]]:
+        """Each norm and budget, in the order of the table."""
+        return [(norm, eps) for norm, budgets in self.budgets.items() for eps in budgets]
+
+    def continues(self, other: "Setup") -> bool:
+        """Whether blocks that were run under one of the two stand under the other."""
+        if self.hashes.work != other.hashes.work or len(self.probe) != len(other.probe):
+            return False
+        gaps = [abs(mine - theirs) for mine, theirs in zip(self.probe, other.probe, strict=True)]
+        return max(gaps) <= 1e-4 * max(map(abs, self.probe))

@@ -1,0 +1,37 @@
+"""Exact intervals and tests. They cover the choice of samples, and not a weak attack."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from scipy.special import bdtr, betaincinv
+
+from robustcli.report.outcome import Flags
+
+
+def share(hits: Flags) -> float:
+    """The fraction that is true, or zero of nothing."""
+    return float(hits.mean()) if len(hits) else 0.0
+
+
+def count_interval(k: int, n: int) -> tuple[float, float]:
+    """The 95% Clopper-Pearson interval for `k` of `n`."""
+    low = betaincinv(k, n - k + 1, 0.025) if k else 0.0
+    high = betaincinv(k + 1, n - k, 0.975) if k < n else 1.0
+    return float(low), float(high)
+
+
+def interval(hits: Flags) -> tuple[float, float]:
+    """That interval for the share of `hits`."""
+    return count_interval(int(hits.sum()), len(hits))
+
+
+def sign_test(wins: int, losses: int) -> float:
+    """The chance of so many `wins` or more, if wins and losses were equally likely."""
+    return float(bdtr(losses, wins + losses, 0.5)) if wins else 1.0
+
+
+def holm(chances: Sequence[float]) -> list[float]:
+    """P-values adjusted so that one level holds over all of them together."""
+    order = np.argsort(chances, kind="stable")
+    adjusted = np.maximum.accumulate(np.sort(chances) * np.arange(len(order), 0, -1)).clip(max=1)
+    return [float(value) for value in adjusted[np.argsort(order)]]

@@ -1,0 +1,1 @@
+"""What is kept on disk: results, and the finished blocks that a run resumes from."""

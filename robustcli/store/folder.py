@@ -1,0 +1,165 @@
+"""Write the result folder. `report.json` is there only while the files beside it are its own."""
+
+import json
+import shutil
+import zipfile
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, suppress
+from pathlib import Path
+from typing import IO, Any, Self
+
+import numpy as np
+from numpy.lib import format as npy
+
+from robustcli.errors import InputError, RunError
+from robustcli.report.outcome import Outcome
+from robustcli.report.record import Report
+from robustcli.report.setup import Setup
+from robustcli.store.files import locked, replaced, write_text, writing
+from robustcli.store.results import (
+    GALLERY,
+    REPORT,
+    SAMPLES,
+    WORK,
+    gallery_text,
+    is_our_page,
+    write_samples,
+)
+from robustcli.store.work import Work
+from robustcli.views import HTML
+from robustcli.views.junit import junit
+from robustcli.views.markdown import markdown
+
+_VIEWS = (SAMPLES, "junit.xml", "summary.md", GALLERY, HTML, REPORT)
+
+
+class ResultFolder:
+    """Held by one process at a time. It never touches a file that it did not write."""
+
+    def __init__(self, path: Path) -> None:
+        self._path, self._stack = path.expanduser(), ExitStack()
+        self.work = self._path / WORK
+        self._list = self.work / "files.json"
+
+    def __enter__(self) -> Self:
+        self._check_free([*_VIEWS, *(f"examples/{norm}.npz" for norm in ("linf", "l2", "l1"))])
+        self._stack.enter_context(locked(self.work))
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._stack.close()
+
+    def _stored(self) -> dict[str, Any]:
+        with suppress(OSError, ValueError, LookupError, TypeError):
+            stored = json.loads((self._path / REPORT).read_bytes())
+            return dict(stored) if "robustcli" in stored["environment"] else {}
+        return {}
+
+    def _ours(self) -> set[str]:
+        """The files that the last report lists, or that a run was about to write."""
+        names = set(self._stored().get("files", []))
+        with suppress(OSError, ValueError, TypeError):
+            names.update(json.loads(self._list.read_bytes()))
+        names.update([HTML] * is_our_page(self._path / HTML))
+        examples = {f"examples/{path.name}" for path in self._path.glob("examples/*.npz")}
+        return names & {*_VIEWS, *examples}
+
+    def _check_free(self, names: list[str]) -> None:
+        for name in set(names) - self._ours():
+            if (self._path / name).exists():
+                raise InputError(
+                    f"{self._path / name} is not part of a robustcli result, and would be "
+                    "overwritten. Choose another --out folder."
+                )
+
+    def has_examples(self, setup: Setup) -> bool:
+        """Whether the examples of this very work are published, each block's in full."""
+        stored = self._stored()
+        same = stored.get("hashes") == setup.hashes.model_dump() and bool(stored.get("complete"))
+        paths = [self._path / f"examples/{norm}.npz" for norm in setup.budgets]
+        return same and all(map(zipfile.is_zipfile, paths))
+
+    def publish(
+        self,
+        report: Report,
+        outcome: Outcome,
+        setup: Setup,
+        sources: Mapping[int, Work],
+        kept: bool,
+    ) -> Report:
+        """Replace the result. `sources` hold each block's examples, unless those are `kept`."""
+        config = setup.config
+        examples = [f"examples/{norm}.npz" for norm in setup.budgets if config.save_examples]
+        left_out = [GALLERY] * (not report.gallery) + [HTML] * (not config.html)
+        names = [*examples, *(name for name in _VIEWS if name not in left_out)]
+        report = report.model_copy(update={"files": names})
+        whole = all((self._path / name).is_file() for name in names)
+        if kept and whole and self._stored() == json.loads(report.model_dump_json()):
+            return report
+        self._check_free(names)
+        draft, old = self.work / "draft", self._ours()
+        with writing(self._path):
+            try:
+                (draft / "examples").mkdir(parents=True, exist_ok=True)
+                for norm in setup.budgets if config.save_examples and not kept else ():
+                    with replaced(draft / f"examples/{norm}.npz") as file:
+                        _write_examples(file, outcome, norm, setup.input_shape, sources)
+                _write_views(draft, report, outcome)
+                write_text(self._list, json.dumps(sorted(old | set(names))))
+                for name in sorted(old - set(names) | {REPORT}):
+                    (self._path / name).unlink(missing_ok=True)
+                for name in names:
+                    if (draft / name).exists():
+                        (self._path / name).parent.mkdir(exist_ok=True)
+                        (draft / name).replace(self._path / name)
+                self._list.unlink()
+            finally:
+                shutil.rmtree(draft, ignore_errors=True)
+        self._tidy(report)
+        return report
+
+    def _tidy(self, report: Report) -> None:
+        """Keep the blocks of this work alone, and no second copy of its examples."""
+        current = Work(self.work, report.hashes.work)
+        for path in self.work.glob("*/setup.json"):
+            if path.parent != current.path:
+                shutil.rmtree(path.parent, ignore_errors=True)
+        if report.complete:
+            current.drop_examples()
+
+
+def _write_views(folder: Path, report: Report, outcome: Outcome) -> None:
+    with replaced(folder / SAMPLES) as file:
+        write_samples(file, outcome)
+    write_text(folder / "junit.xml", junit(report))
+    write_text(folder / "summary.md", markdown(report))
+    if GALLERY in report.files:
+        write_text(folder / GALLERY, gallery_text(report))
+    if HTML in report.files:
+        from robustcli.views.html import report_page
+
+        write_text(folder / HTML, report_page(report))
+    write_text(folder / REPORT, report.model_dump_json(indent=2) + "\n")
+
+
+def _write_examples(
+    file: IO[bytes],
+    outcome: Outcome,
+    norm: str,
+    shape: tuple[int, ...],
+    sources: Mapping[int, Work],
+) -> None:
+    def parts() -> Iterator[bytes]:
+        for number, work in sources.items():
+            if norm not in (examples := work.examples(number)):
+                raise RunError(f"Examples have gone from {work.path}. Run the command again.")
+            yield examples[norm][1].astype("<f4").tobytes()
+
+    index = outcome["index"][outcome.right & np.isfinite(outcome[f"{norm}_broken_at"])]
+    header = {"descr": "<f4", "fortran_order": False, "shape": (len(index), *shape)}
+    with zipfile.ZipFile(file, "w") as archive:
+        with archive.open("index.npy", "w") as member:
+            npy.write_array(member, index)
+        with archive.open("x.npy", "w", force_zip64=True) as member:
+            npy.write_array_header_1_0(member, header)
+            member.writelines(parts())

@@ -1,0 +1,187 @@
+"""Expand a sweep file into its runs, and check all of them before any starts."""
+
+import glob
+import hashlib
+import itertools
+import json
+import math
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from robustcli.config import Config, make_config, plain_key
+from robustcli.config_file import anchored, read_yaml
+from robustcli.errors import InputError, suggest
+
+MOST_RUNS = 10_000
+_GLOBBED = ("model", "weights", "data")
+# Options whose own values are mappings. On any other axis, a mapping is a bundle of options.
+_MAPPINGS = ("model_args", "data_args", "classes", "attack")
+_WHOLE_SWEEP = ("out", "shard", "ray")
+
+Options = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Choice:
+    """One value on an axis: what it is called, and the options that it sets."""
+
+    label: str
+    options: Options
+
+
+@dataclass(frozen=True)
+class Run:
+    """One audit of a sweep."""
+
+    # By axis, the label of its value.
+    axes: dict[str, str]
+    config: Config
+    # Follows from its options as they were typed, so that it outlasts changes to the other runs.
+    tag: str
+
+    @property
+    def name(self) -> str:
+        """How tables and messages call it."""
+        return ", ".join(f"{axis}={label}" for axis, label in self.axes.items()) or "audit"
+
+    @property
+    def folder(self) -> str:
+        """The name of its result folder."""
+        words = (re.sub(r"[^A-Za-z0-9.]+", "-", label)[-40:] for label in self.axes.values())
+        return f"{'_'.join(word.strip('-.') for word in words)[:120] or 'run'}-{self.tag}"
+
+
+@dataclass(frozen=True)
+class Sweep:
+    """The runs, and the options that are about the sweep as a whole."""
+
+    runs: list[Run]
+    whole: Config
+
+
+def _label(value: object) -> str:
+    if isinstance(value, Mapping):
+        return " ".join(f"{key}={_label(item)}" for key, item in value.items())
+    return "+".join(map(_label, value)) if isinstance(value, list) else str(value)
+
+
+def _plain(mapping: object, what: str) -> Options:
+    if not isinstance(mapping, Mapping):
+        raise InputError(f"{what} is not a mapping. Write `option: value` pairs there.")
+    return {plain_key(key): value for key, value in mapping.items()}
+
+
+def _natural(text: str) -> list[str]:
+    return [part.zfill(12) if part.isdigit() else part for part in re.split(r"(\d+)", text)]
+
+
+def _matches(axis: str, value: Any, folder: Path) -> list[Any]:
+    """The files that a pattern stands for, or else just the value."""
+    if axis not in _GLOBBED or not isinstance(value, str) or not re.search(r"[*?]", value):
+        return [value]
+    pattern, part = re.fullmatch(r"(.*?)((?<=\w):[\w.]+)?", value).groups("")  # type: ignore[union-attr]
+    pattern = str(Path(pattern).expanduser())
+    for root in (folder, Path()):
+        if found := glob.glob(pattern, root_dir=root, recursive=True):  # noqa: PTH207
+            return [name + part for name in sorted(found, key=_natural)]
+    raise InputError(f"No file matches {axis}: {value}. Check the pattern.")
+
+
+def _choices(axis: str, values: object, folder: Path) -> Iterator[Choice]:
+    for value in values if isinstance(values, list) else [values]:
+        if isinstance(value, Mapping) and axis not in _MAPPINGS:
+            bundle = _plain(value, axis)
+            name = bundle.pop("name", None)
+            varied = {key: _matches(key, item, folder) for key, item in bundle.items()}
+            for items in itertools.product(*varied.values()):
+                options = dict(zip(varied, items, strict=True))
+                found = [str(item) for key, item in options.items() if item != bundle[key]]
+                yield Choice(" ".join([name, *found]) if name else _label(options), options)
+        elif axis in Config.model_fields:
+            for item in _matches(axis, value, folder):
+                yield Choice("default" if item is None else _label(item), {axis: item})
+        else:
+            raise InputError(
+                f"The axis '{axis}' is not an option. {suggest(axis, Config.model_fields)} "
+                "An axis of any other name takes mappings of options."
+            )
+
+
+def _is_excluded(rule: Options, choices: Mapping[str, Choice], options: Options) -> bool:
+    return all(
+        (key in choices and choices[key].label == _label(value))
+        or (key in options and _label(options[key]) == _label(value))
+        for key, value in rule.items()
+    )
+
+
+def _listed(options: Options, matrix: Options, key: str) -> list[Options]:
+    found = [options.pop(key, None) or [], matrix.pop(key, None) or []]
+    entries = [one for part in found for one in (part if isinstance(part, list) else [part])]
+    return [_plain(one, f"An entry of {key}") for one in entries]
+
+
+def _combinations(base: Options, folder: Path) -> Iterator[dict[str, Choice]]:
+    """Takes the sweep's own keys out of `base`."""
+    matrix = _plain(base.pop("matrix", None) or {}, "matrix")
+    included, excluded = (_listed(base, matrix, key) for key in ("include", "exclude"))
+    matrix = {key: base[key] for key in _GLOBBED if re.search(r"[*?]", str(base.get(key)))} | matrix
+    axes = {axis: list(_choices(axis, values, folder)) for axis, values in matrix.items()}
+    if not 0 < (count := math.prod(map(len, axes.values()))) <= MOST_RUNS:
+        raise InputError(f"The matrix has {count:,} runs. Keep it between 1 and {MOST_RUNS:,}.")
+    unused = list(excluded)
+    for row in itertools.product(*axes.values()) if axes or not included else ():
+        choices = dict(zip(axes, row, strict=True))
+        options = base | {key: value for one in row for key, value in one.options.items()}
+        rules = [rule for rule in excluded if _is_excluded(rule, choices, options)]
+        unused = [rule for rule in unused if rule not in rules]
+        if not rules:
+            yield choices
+    if unused:
+        raise InputError(f"The exclude entry '{_label(unused[0])}' matches no run. Check it.")
+    for entry in included:
+        parts = {
+            key: [one for one in axes.get(key, []) if one.label == _label(value)]
+            or ([Choice(str(value), {})] if key == "name" else list(_choices(key, [value], folder)))
+            for key, value in entry.items()
+        }
+        yield from (
+            dict(zip(parts, row, strict=True)) for row in itertools.product(*parts.values())
+        )
+
+
+def read_sweep(path: Path, flags: Mapping[str, Any]) -> Sweep:
+    """The runs of the file, with `flags` over its options."""
+    base = _plain(read_yaml(path), str(path))
+    whole = {key: base.pop(key, None) for key in _WHOLE_SWEEP}
+    whole |= {key: value for key, value in flags.items() if value is not None}
+    settings = make_config({"out": "."}, whole).model_copy(update={"out": whole["out"]})
+    runs: dict[str, Run] = {}
+    for choices in list(_combinations(base, path.parent)):
+        layers = [base, *(choice.options for choice in choices.values())]
+        run = Run({axis: choice.label for axis, choice in choices.items()}, Config(), "")
+        if misplaced := [key for layer in layers for key in _WHOLE_SWEEP if key in layer]:
+            raise InputError(f"'{misplaced[0]}' is for the whole sweep. Move it to the top level.")
+        shared = whole | {"out": ".", "shard": None}
+        try:
+            typed = make_config(*layers, shared)
+            config = make_config(*(anchored(layer, path.parent) for layer in layers), shared)
+        except InputError as error:
+            raise InputError(f"In the run {run.name}: {error}") from None
+        text = json.dumps(
+            typed.model_dump(
+                mode="json", exclude={"out", "ray", "device", "batch_size"}, exclude_defaults=True
+            ),
+            sort_keys=True,
+        )
+        if text in runs:
+            raise InputError(f"The runs {runs[text].name} and {run.name} are the same. Drop one.")
+        work = typed.model_dump_json(exclude=typed.ONLY_JUDGE_OR_SHOW, exclude_defaults=True)
+        runs[text] = Run(run.axes, config, hashlib.sha256(work.encode()).hexdigest()[:10])
+    if not runs:
+        raise InputError("Every run is excluded. Loosen the exclude entries.")
+    out = Path(settings.out).expanduser() if settings.out else None
+    return Sweep(list(runs.values()), settings.model_copy(update={"out": out}))
