@@ -7,7 +7,7 @@ import tracemalloc
 import numpy as np
 import pytest
 import torch
-from linear import Linear, accuracies, findings, opened, read_samples
+from linear import Apply, Linear, accuracies, findings, opened, read_samples
 from PIL import Image
 from torch.utils import data as torch_data
 
@@ -151,6 +151,11 @@ SETS = {
     "custom collate": lambda p: torch_data.DataLoader(
         range(100), 9, collate_fn=lambda rows: (p.x[rows], p.y[rows])
     ),
+    "weighted loader": lambda p: torch_data.DataLoader(
+        tensors(p), 8, sampler=torch_data.WeightedRandomSampler([1] * 100, 100)
+    ),
+    "list of batches": lambda p: list(torch_data.DataLoader(tensors(p), 30)),
+    "labels from pandas": lambda p: (p.x, np.array(["no", "yes"], object)[p.y]),
     "stream": lambda p: Stream(tensors(p)),
     "loader of a stream": lambda p: torch_data.DataLoader(Stream(tensors(p)), 33),
     "generator of batches": lambda p: (
@@ -216,3 +221,18 @@ def test_init_writes_a_config_that_runs_from_elsewhere(project, cli, monkeypatch
     assert cli("audit", "a.yaml").exit_code == 0
     results = json.loads((project / "configs/results/report.json").read_text())["results"]
     assert results[0]["robust_accuracy"] > 0.7 > 0.2 > results[3]["robust_accuracy"]
+
+
+def test_grey_files_are_attacked_in_colour_if_the_model_takes_colour(twelve, tmp_path):
+    model = twelve.model(before=[Apply(lambda x: (x * torch.ones(3, 1, 1)).mean(1))])
+    options = {"l2": 0.2, "out": tmp_path / "out", "save_examples": True}
+    robustcli.audit(model, write(tmp_path / "in", twelve), device="cpu", **options)
+    assert np.load(tmp_path / "out/examples/l2.npz")["x"].shape[1:] == (3, 8, 8)
+
+
+def test_a_list_of_classes_must_be_whole_but_a_mapping_need_not_be(twelve, tmp_path):
+    write(tmp_path, twelve, NAMES.__getitem__, keep=[1, 5])
+    with pytest.raises(InputError, match="has 11 names, but the model scores 12"):
+        counts(twelve, tmp_path, classes=NAMES[1:])
+    mapping = f"{NAMES[5]}=5,{NAMES[1]}=1"
+    assert counts(twelve, tmp_path, classes=mapping) == as_arrays(twelve, [1, 5])

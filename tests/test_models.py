@@ -116,6 +116,9 @@ TWINS = {
     "masks a class": lambda p: p.model(
         Apply(lambda z: nn.functional.pad(z, (0, 1), value=-torch.inf))
     ),
+    "runs out of main memory": lambda p: p.model(
+        before=[Apply(lambda x: x + torch.empty(10**15 if len(x) > 8 else 0).sum())]
+    ),
     "runs out of memory": lambda p: p.model(before=[Apply(only_small_batches)]),
 }
 

@@ -70,7 +70,7 @@ def test_other_statistics_for_a_model_that_has_its_own_are_refused(colour):
 
 
 def test_standardised_data_with_no_statistics_is_refused_with_its_range(colour):
-    with pytest.raises(InputError, match=r"spans -6 to 4.*--mean and --std"):
+    with pytest.raises(InputError, match=r"spans -6 to 3.9.*--mean and --std"):
         robustcli.audit(on_standardised(colour), (normalise(torch.tensor(colour.x)), colour.y))
 
 
@@ -152,6 +152,11 @@ OUTPUTS = {
     "a tiny logit": lambda z: margin(z) * 1e-3,
     "a saturated sigmoid": lambda z: (margin(z) * 100).sigmoid(),
     "a hand-written sigmoid": lambda z: 1 / (1 + (-margin(z) / 4).exp()),
+    "one column of a softmax": lambda z: (z * 50).softmax(1)[:, 1],
+    "the log of a softmax": lambda z: ((z * 50).softmax(1) + 1e-8).log(),
+    "a clamped softmax in doubles": lambda z: (z * 50).softmax(1).double().clamp(1e-7, 1 - 1e-7),
+    "a sigmoid for each class": lambda z: (z * 50).sigmoid(),
+    "both sides of a sigmoid": lambda z: torch.stack([1 - (p := (50 * margin(z)).sigmoid()), p], 1),
     "features first": lambda z: (z.repeat(1, 8).roll(1, 1), z),
     "a dict": lambda z: {"loss": z.sum(), "aux": z.flip(1), "logits": z},
     "a named tuple": lambda z: Pair(z[:, :, None].expand(-1, -1, 4), z),
@@ -179,3 +184,66 @@ def test_one_score_of_unclear_kind_needs_a_choice(two):
     with pytest.raises(InputError, match="--scores logits or --scores probabilities"):
         robustcli.audit(model, data, linf=0.1)
     assert robustcli.audit(model, data, linf=0.1, scores="probabilities").clean_accuracy == 1
+
+
+def test_a_softmax_that_is_reweighted_is_not_taken_for_the_answer(two):
+    model = two.model(Apply(lambda z: z.softmax(1) * z.new_tensor([3, 1])))
+    twin = two.model(Apply(lambda z: z + z.new_tensor([3, 1]).log()))
+    found, expected = (robustcli.audit(one, two.data, linf=[0.02, 0.05]) for one in (model, twin))
+    assert accuracies(found) == accuracies(expected) != two.exact(found)
+
+
+def test_a_regressed_score_is_refused_until_its_threshold_is_given(two):
+    model = two.model(Apply(lambda z: 0.5 + margin(z) / 8))
+    with pytest.raises(InputError, match="--scores probabilities"):
+        robustcli.audit(model, two.data, linf=0.1)
+    exact(two, model, scores="probabilities")
+
+
+@pytest.mark.parametrize("bounds", ["none", (-7, 7)])
+def test_bounds_do_not_hide_that_the_data_is_standardised(colour, bounds):
+    data = normalise(torch.tensor(colour.x)), colour.y
+    with pytest.raises(InputError, match="normalised twice"):
+        robustcli.audit(on_standardised(colour), data, bounds=bounds, **STATS)
+
+
+def test_a_standardised_table_is_audited_in_raw_units():
+    x = torch.randn(200, 5, generator=torch.Generator().manual_seed(0))
+    model, options = Apply(lambda x: x[:, :3]), {"mean": 0, "std": 3, "linf": [0.5, 1]}
+    stored, raw = (robustcli.audit(model, (x * k, x[:, :3].argmax(1)), **options) for k in (1, 3))
+    assert accuracies(stored) == accuracies(raw)
+
+
+@pytest.mark.filterwarnings("ignore:.*torch.jit")
+def test_normalisation_is_seen_inside_torchscript(colour):
+    inside = nn.Sequential(normalise, on_standardised(colour))
+    traced = torch.jit.trace(inside, torch.tensor(colour.x), check_trace=False)
+    assert "normalised-once" in exact(colour, traced, device="cpu", **STATS)
+
+
+def test_channels_in_the_wrong_order_are_refused():
+    problem = Linear(classes=10, shape=(3, 5, 8))
+    with pytest.raises(InputError, match="RGB and BGR"):
+        robustcli.audit(problem.model(), (problem.x[:, ::-1], problem.y), linf=0.1)
+
+
+def test_signals_with_many_channels_last_are_moved():
+    problem = Linear(classes=2, shape=(6, 20))
+    layer = nn.Conv1d(6, 2, 20)
+    layer.load_state_dict(
+        {"weight": torch.tensor(problem.weight).view(2, 6, 20), "bias": torch.tensor(problem.bias)}
+    )
+    exact(problem, layer, (problem.x.transpose(0, 2, 1), problem.y))
+
+
+def test_a_half_model_that_casts_its_own_input(two):
+    model = two.model(before=[Apply(lambda x: x.half().to(torch.float16))]).half()
+    report = robustcli.audit(model, two.data, **two.all_budgets())
+    assert accuracies(report) == pytest.approx(two.exact(report), abs=0.011)
+
+
+def test_a_model_that_updates_itself_is_doubted_and_put_back(two):
+    model = two.model(before=[observer := nn.BatchNorm2d(1, eps=1e-9, momentum=1e-4)])
+    observer.forward = lambda x: (observer.running_mean.add_(1e-9), x)[1]
+    assert findings(robustcli.audit(model, two.data, linf=0.1))["stateful-model"] == "error"
+    assert observer.running_mean == 0

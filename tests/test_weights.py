@@ -1,7 +1,9 @@
 """Checkpoints as training scripts save them load whole, or not at all."""
 
 import argparse
+from collections import defaultdict, deque
 from fractions import Fraction
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -54,6 +56,7 @@ SAVED = {
         "loss": torch.tensor(0.2),
     },
     "with unknown objects": {"state_dict": under("model."), "lr": Fraction(1, 3), "h": np.ones(3)},
+    "with containers": {"net": STATE, "a": defaultdict(list, b=[1]), "c": deque([Path("d")])},
     "twice the same": {"last": STATE, "best": STATE},
     "in a list": [STATE, 7],
     "without counters": without("num_batches_tracked"),
@@ -93,7 +96,7 @@ def test_several_sets_need_a_choice(tmp_path, saved):
         (without("3.weight", "3.bias"), "lacks 3.weight, 3.bias"),
         (without("running_var"), "lacks 1.running_var"),
         (STATE | {"4.weight": torch.ones(1)}, "has extra 4.weight"),
-        (under("net.") | {"normalise.mean": torch.ones(1)}, "has extra normalise.mean"),
+        (under("net.") | {"normalise.mean": torch.ones(1)}, r"has extra normalise.mean.*w\.pt:net"),
         (STATE | {"3.bias": torch.ones(5)}, r"3.bias \(\(5,\), not \(3,\)\)"),
         ({"epoch": 3}, "holds no state dict"),
         (TRAINED, "--trust"),
@@ -124,6 +127,22 @@ def test_no_code_in_a_checkpoint_runs_without_trust(tmp_path, monkeypatch):
     assert not (tmp_path / "ran.npy").exists()
     load_weights(network(), str(tmp_path / "w.pt"), trust=True)
     assert (tmp_path / "ran.npy").exists()
+
+
+def test_extra_state_is_loaded_too(tmp_path):
+    class Shifted(nn.Linear):
+        shift = 0
+
+        def get_extra_state(self):
+            return {"shift": self.shift}
+
+        def set_extra_state(self, state):
+            self.shift = state["shift"]
+
+    (saved := Shifted(2, 2)).shift = 3
+    torch.save({"model": saved.state_dict()}, tmp_path / "w.pt")
+    load_weights(model := Shifted(2, 2), str(tmp_path / "w.pt"), trust=False)
+    assert model.shift == 3
 
 
 def test_tied_weights_may_be_saved_once(tmp_path):

@@ -21,6 +21,8 @@ class Arrays(Source):
             )
         if not math.prod(x.shape):
             raise InputError(f"x has shape {x.shape}, so there is nothing to audit. Add samples.")
+        if y.dtype == object:  # As pandas holds text.
+            y = np.array(y.tolist()) if len(set(map(type, y.flat))) == 1 else y
         if y.dtype.kind in "SU" and y.ndim and y.size == len(y):
             names, y = np.unique(y.astype(str).reshape(-1), return_inverse=True)
             self.names = names.tolist()

@@ -16,21 +16,29 @@ _WNID = re.compile(r"n\d{8}")
 _FIX = "Give --classes with the name of each of the model's outputs, in order."
 
 
-def read_classes(given: str | Sequence[str] | Mapping[str, int]) -> dict[str, int]:
-    """Each name's output, from a list, a mapping, `a,b,c`, or a text or JSON file of those."""
+def read_classes(given: str | Sequence[str] | Mapping[str, int], count: int = 0) -> dict[str, int]:
+    """Each name's output, from a list, a mapping, `a,b,c`, or a text or JSON file of those.
+
+    A list must name all `count` outputs. A mapping, such as `a=3,b=7`, may name some.
+    """
+    if isinstance(given, str) and re.fullmatch(r"([^=,]+=\s*\d{1,9}\s*(,|$))+", given):
+        pairs = (item.split("=") for item in given.split(",") if item)
+        return {name.strip(): int(number) for name, number in pairs}
     if isinstance(given, str) and "," in given and not Path(given[:200]).exists():
         given = given.split(",")
     if isinstance(given, str):
         try:
             text = Path(given).expanduser().read_text("utf-8-sig")
             if not given.lower().endswith(".json"):
-                return read_classes([line for line in text.splitlines() if line.strip()])
+                return read_classes([line for line in text.splitlines() if line.strip()], count)
             found = json.loads(text)
             if isinstance(found, list):
-                return read_classes([str(name) for name in found])
+                return read_classes([str(name) for name in found], count)
             if all(isinstance(name, str) for name in found.values()):  # As in id2label.
                 return {name: int(number) for number, name in found.items()}
             return {name: int(number) for name, number in found.items()}
+        except InputError:
+            raise
         except (OSError, ValueError, TypeError, AttributeError) as error:
             raise InputError(
                 f"Cannot read the classes in {given} ({describe(error)}). Give a UTF-8 file with "
@@ -38,6 +46,11 @@ def read_classes(given: str | Sequence[str] | Mapping[str, int]) -> dict[str, in
             ) from error
     if isinstance(given, Mapping):
         return dict(given)
+    if count and len(given) != count:
+        raise InputError(
+            f"--classes has {len(given)} names, but the model scores {count} classes. "
+            "Name every one in order, or give numbers, as in cat=3,dog=5."
+        )
     # A name that is given twice is told apart, so that it cannot match a label by accident.
     names = [name.strip() for name in given]
     return {name if names.count(name) == 1 else f"{name} ({n})": n for n, name in enumerate(names)}

@@ -83,8 +83,16 @@ class _Indexed(Source):
             x, y = self._item(row)
             if (x.shape, x.dtype) != (self.shape, self.dtype):
                 raise _unlike(row, x, self.shape, self.dtype)
+            if y.dtype.kind in "OSU":
+                raise InputError(f"Row {row} of the data set has text for a label. Give numbers.")
             inputs[place], labels[place] = x, class_numbers(y[None], rows[place:])[0]
         return inputs, labels
+
+
+def _is_batch(x: NDArray[Any], y: NDArray[Any]) -> bool:
+    """Whether the labels line up with the rows of `x`, and are not one sample's one-hot row."""
+    one_hot = y.ndim == 1 and y.dtype.kind == "f" and y.sum() == 1
+    return x.ndim > 1 and y.ndim > 0 and len(y) == len(x) > 1 and not one_hot
 
 
 def _spooled(items: Iterable[object], resize: Resize | None, stack: ExitStack) -> Source:
@@ -101,7 +109,7 @@ def _spooled(items: Iterable[object], resize: Resize | None, stack: ExitStack) -
                 x = (resize or usual_size([x], Findings()))(to_rgb(x))
             x, y = as_array(x), as_array(y)
             if batched is None:
-                batched = x.ndim > 1 and y.ndim > 0 and len(y) == len(x) > 1
+                batched = _is_batch(x, y)
             x, y = (x, y) if batched else (x[None], y[None])
             first = first if labels else x
             if (x.shape[1:], x.dtype) != (first.shape[1:], first.dtype):
@@ -119,7 +127,8 @@ def _loader_rows(loader: Any) -> Sequence[int] | None:
         return None
     if type(loader.sampler) in (torch_data.SequentialSampler, torch_data.RandomSampler):
         return range(len(loader.dataset))
-    return sorted({int(row) for row in loader.sampler})
+    first, *again = (sorted({int(row) for row in loader.sampler}) for _ in range(3))
+    return first if again == [first] * 2 else range(len(loader.dataset))  # It draws at random.
 
 
 def open_dataset(found: Any, resize: Resize | None, findings: Findings, stack: ExitStack) -> Source:
@@ -134,6 +143,9 @@ def open_dataset(found: Any, resize: Resize | None, findings: Findings, stack: E
 
         return _Indexed(fetch, len(rows), resize, findings)
     ordered = isinstance(found, torch_data.IterableDataset | torch_data.DataLoader)
+    if isinstance(found, list) and found:
+        with blamed("Reading the data set", _FIX):
+            ordered = _is_batch(*map(as_array, _pair(found[0])))
     if isinstance(found, Sized) and hasattr(found, "__getitem__") and not ordered:
         return _Indexed(found.__getitem__, len(found), resize, findings)
     if isinstance(found, Iterable):

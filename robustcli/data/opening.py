@@ -12,7 +12,7 @@ from robustcli.config import Config
 from robustcli.data.array_files import open_arrays
 from robustcli.data.arrays import Arrays
 from robustcli.data.source import Source, as_array
-from robustcli.errors import InputError
+from robustcli.errors import InputError, blamed
 from robustcli.findings import Findings
 from robustcli.importing import call_factory, import_object
 
@@ -30,6 +30,15 @@ def open_source(
         from robustcli.data.pictures import fit
 
         resize = fit(*config.size)
+    named = fspath(found) if isinstance(found, str | PathLike) else ""
+    if config.labels and not named.lower().endswith(_ARRAY_FILES):
+        raise InputError("--labels goes with a file of arrays. This data has its own, so drop it.")
+    if (
+        config.data_args
+        and not callable(found)
+        and (not named or Path(named).expanduser().exists())
+    ):
+        raise InputError("--data-args are for a function or a torchvision set. Drop them.")
     source = _open(found, config, resize, findings, stack)
     if config.size and not source.decoded:
         raise InputError("--size resizes image files, but the data holds arrays. Leave it out.")
@@ -65,7 +74,8 @@ def _open(
     if isinstance(found, type) or (callable(found) and not hasattr(found, "__len__")):
         found = call_factory(found, config.data_args, label, "--data-args")
     if isinstance(found, tuple | list) and len(found) == 2 and _is_array(found[0]):
-        return Arrays(*map(as_array, found))
+        with blamed("Reading the inputs and labels", "Give two arrays or tensors."):
+            return Arrays(*map(as_array, found))
     from robustcli.data.datasets import open_dataset
 
     return open_dataset(found, resize, findings, stack)

@@ -9,12 +9,27 @@ from robustcli.errors import InputError
 from robustcli.threats import Bounds
 
 
+def _digits(value: float) -> str:
+    return np.format_float_positional(np.float32(value), trim="-")
+
+
+def _range_of_all(samples: Samples) -> tuple[float, float]:
+    """From a fixed draw of the whole source, so that every choice of samples gets one answer."""
+    x = samples.everything().draw(samples.block_size, 0).read()[0]
+    return float(x.min()), float(x.max())
+
+
+def _fills_unit_box(samples: Samples) -> bool:
+    low, high = _range_of_all(samples)
+    return low >= 0 and high <= 1 and (low == 0 or high == 1)
+
+
 def settle_bounds(
     samples: Samples, low: float, high: float, asked: tuple[float, float] | Literal["auto", "none"]
 ) -> Bounds:
     """The bounds that were asked for, or else those implied by data from `low` to `high`."""
     as_bytes = samples.source.dtype == np.uint8
-    seen = f"The data spans {low:g} to {high:g}"
+    seen = f"The data spans {_digits(low)} to {_digits(high)}"
     if isinstance(asked, tuple):
         if as_bytes and asked[1] >= 255:
             raise InputError(f"{seen}, as bytes are divided by 255. Leave --bounds out.")
@@ -26,7 +41,12 @@ def settle_bounds(
         return Bounds(*asked)
     if asked == "auto":
         table = len(samples.shape) == 1 and not as_bytes
-        if low >= 0 and high <= 1 and (not table or low == 0 or high == 1):
+        if as_bytes and len(samples.shape) == 1 and _range_of_all(samples)[1] < 0.25:
+            raise InputError(
+                "The rows are small uint8 numbers, which would be divided by 255 as grey levels "
+                "are. Store a table as floats, or give --bounds 0,1 if they are grey levels."
+            )
+        if low >= 0 and high <= 1 and (not table or _fills_unit_box(samples)):
             return Bounds(0.0, 1.0)
         if not table:
             raise InputError(

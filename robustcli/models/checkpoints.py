@@ -2,6 +2,7 @@
 
 import argparse
 import zipfile
+from collections import OrderedDict
 from pathlib import Path
 from pickle import UnpicklingError
 from typing import Any
@@ -31,7 +32,15 @@ def _stand_ins(path: Path) -> list[Any]:
     else:  # The format before torch 1.6 cannot be searched, so these are the usual ones.
         names = [f"numpy.{core}.multiarray.scalar" for core in ("core", "_core")]
         names += [f"{kind.__module__}.{kind.__name__}" for kind in (np.dtype, argparse.Namespace)]
-    return [(_Inert, name) for name in names]
+    return [(_stand_in(name.lower()), name) for name in names]
+
+
+def _stand_in(name: str) -> type:
+    # Torch only fills containers of the built-in types, so these must be made as those.
+    if "dict" in name.rpartition(".")[2] or name.endswith("deque"):
+        kind = list if name.endswith("deque") else OrderedDict
+        return type("Container", (), {"__new__": lambda *_, **__: kind()})
+    return _Inert
 
 
 def read_checkpoint(path: Path, trust: bool) -> object:

@@ -29,6 +29,12 @@ def _padded(points: Tensor, most: int) -> Tensor:
     return torch.cat([points, points[-1:].expand(extra, *points.shape[1:])]) if extra else points
 
 
+def _is_out_of_memory(error: Exception) -> bool:
+    # Only CUDA has an error type of its own for this.
+    said = any(words in str(error) for words in ("can't allocate memory", "out of memory"))
+    return said or isinstance(error, torch.OutOfMemoryError | MemoryError)
+
+
 @dataclass
 class Classifier:
     """A frozen model that takes flat float32 points, (N, d), and gives float32 logits."""
@@ -155,7 +161,9 @@ class Classifier:
             try:
                 parts.append(call(slice(done, done + self.batch_size)))
                 done += self.batch_size
-            except (torch.OutOfMemoryError, MemoryError) as error:
+            except (RuntimeError, MemoryError) as error:
+                if not _is_out_of_memory(error):
+                    raise
                 if self.batch_size == 1:
                     raise RunError(
                         f"One input does not fit in the memory of {self.device}. "

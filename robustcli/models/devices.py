@@ -11,6 +11,7 @@ import torch
 from torch import nn
 
 from robustcli.errors import InputError
+from robustcli.models.precision import HALVES
 
 
 def choose_device(name: str | None) -> torch.device:
@@ -92,7 +93,7 @@ def borrowed(model: nn.Module, device: torch.device) -> Iterator[None]:
             buffers = dict(module.named_buffers(recurse=False, remove_duplicate=False))
             for name, value in (vars(module) | buffers).items():
                 if isinstance(value, torch.Tensor):
-                    _set(stack, module, name, _placed(value, device))
+                    _set(stack, module, name, _placed(value, device, copy=name in buffers))
         for parameter in model.parameters():
             _set(stack, parameter, "grad", None)
             _set(stack, parameter, "data", _placed(parameter.data, device))
@@ -103,6 +104,5 @@ def borrowed(model: nn.Module, device: torch.device) -> Iterator[None]:
         yield
 
 
-def _placed(tensor: torch.Tensor, device: torch.device) -> torch.Tensor:
-    half = tensor.dtype in (torch.float16, torch.bfloat16)
-    return tensor.to(device, torch.float32 if half else tensor.dtype)
+def _placed(tensor: torch.Tensor, device: torch.device, copy: bool = False) -> torch.Tensor:
+    return tensor.to(device, torch.float32 if tensor.dtype in HALVES else tensor.dtype, copy=copy)

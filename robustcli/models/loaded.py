@@ -26,5 +26,7 @@ class Loaded:
     settle: Callable[[Tensor], None] | None = None
     # Whether nothing shows that weights were ever loaded into it.
     bare: bool = False
+    # Whether its weights are stored in half precision.
+    half: bool = False
     # The user's own files that made it, other than its weights.
     code: tuple[str, ...] = ()

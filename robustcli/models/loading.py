@@ -12,6 +12,7 @@ from robustcli.errors import InputError
 from robustcli.findings import Findings
 from robustcli.importing import call_factory, import_object, source_files
 from robustcli.models.loaded import Loaded
+from robustcli.models.precision import is_half
 from robustcli.models.weights import load_weights
 
 
@@ -41,7 +42,7 @@ def load_model(
         loaded = _from_python(found, spec or "The model", arguments or {}, bool(weights))
     if weights:
         load_weights(loaded.module, weights, trust)
-    return loaded
+    return replace(loaded, half=is_half(loaded.module))
 
 
 def _is_model_file(path: Path) -> bool:

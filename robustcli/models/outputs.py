@@ -1,6 +1,6 @@
 """Read logits from whatever a model returns."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from typing import Any
 
 import torch
@@ -12,8 +12,12 @@ from robustcli.errors import InputError
 
 Forward = Callable[[Tensor], Tensor]
 
-_SOFTMAXES = {functional.softmax, torch.softmax, Tensor.softmax}
-_SIGMOIDS = {functional.sigmoid, torch.sigmoid, Tensor.sigmoid, torch.special.expit}
+_SQUASHES = {
+    getattr(owner, name)
+    for owner in (functional, torch, Tensor, torch.special)
+    for name in ("softmax", "log_softmax", "sigmoid", "expit")
+    if hasattr(owner, name)
+}
 
 
 def parts(output: object, name: str = "") -> Iterator[tuple[str, Tensor]]:
@@ -52,41 +56,49 @@ def are_probabilities(scores: Tensor) -> bool:
     return bool((scores >= 0).all() and ((scores.sum(1) - 1).abs() < 1e-4).all())
 
 
-class Squashes(TorchFunctionMode):
-    """Remember what went into each softmax or sigmoid, and what came out."""
+class Squash(TorchFunctionMode):
+    """Catch the input of the last softmax or sigmoid that has one of `widths` for each sample.
 
-    def __init__(self) -> None:
+    With `instead`, each such call gets what that makes of its input.
+    """
+
+    def __init__(self, count: int, widths: Collection[int], instead: Forward | None = None) -> None:
         super().__init__()
-        self._seen: list[tuple[Tensor, Tensor, bool]] = []
+        self._count, self._widths, self._instead = count, widths, instead
+        self.input: Tensor | None = None
 
     def __torch_function__(
         self, func: Callable[..., Any], types: object, args: Any = (), kwargs: Any = None
     ) -> Any:
-        result = func(*args, **(kwargs or {}))
-        if (func in _SOFTMAXES or func in _SIGMOIDS) and args:
-            self._seen = [*self._seen[-3:], (args[0].clone(), result, func in _SIGMOIDS)]
-        return result
+        if func in _SQUASHES and args and args[0].numel() / self._count in self._widths:
+            self.input = args[0].reshape(self._count, -1).clone()
+            if self._instead:
+                self.input = self._instead(self.input)
+                args = self.input.reshape(args[0].shape).clone(), *args[1:]
+        return func(*args, **(kwargs or {}))
 
-    def before(self, probabilities: Tensor) -> Tensor | None:
-        """The logits behind `probabilities`, if those are such an output, unedited."""
-        for before, after, sigmoid in self._seen:
-            same = after.data_ptr() == probabilities.data_ptr() and not after._version
-            fits = sigmoid == (probabilities.shape[1] == 1)
-            if same and fits and after.numel() == probabilities.numel():
-                return before.reshape(probabilities.shape)
-        return None
+
+def before_squash(forward: Forward, width: int) -> Forward:
+    """The logits that a model's last softmax or sigmoid gets. Its own scores may saturate."""
+
+    def logits(x: Tensor) -> Tensor:
+        with (watch := Squash(len(x), [width])):
+            forward(x)
+        if watch.input is None:
+            raise InputError("The model ends in a softmax only at times. Have it return logits.")
+        return watch.input
+
+    return logits
 
 
 def from_probabilities(forward: Forward) -> Forward:
-    """Logits for a model that returns probabilities, whose gradient dies where they saturate."""
+    """Logits for probabilities that come from no single softmax or sigmoid."""
 
     def logits(x: Tensor) -> Tensor:
-        with (watch := Squashes()):
-            probabilities = forward(x)
-        if (before := watch.before(probabilities)) is not None:
-            return before
-        logs = probabilities.clamp_min(1e-38).log()
-        return logs if logs.shape[1] > 1 else logs - (1 - probabilities).clamp_min(1e-38).log()
+        probabilities = forward(x)
+        if probabilities.shape[1] == 1:  # Past 0 and 1 as well, for a score that was regressed.
+            return probabilities - 0.5
+        return probabilities.clamp_min(1e-38).log()
 
     return logits
 

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
+from typing import Any
 
 from torch import Tensor, nn
 
@@ -14,7 +15,10 @@ _WRAPPERS = re.compile(r"(?<![^.])(?:module|_orig_mod)\.")
 # Counters that training keeps, which no answer depends on.
 _COUNTERS = ("num_batches_tracked", "n_averaged")
 
-Tensors = dict[str, Tensor]
+_EXTRA_STATE = "_extra_state"
+_FIX = "Check the model and its --model-args."
+
+Tensors = dict[str, Any]
 
 
 def _groups(saved: object, place: str = "") -> Iterator[Tensors]:
@@ -25,10 +29,12 @@ def _groups(saved: object, place: str = "") -> Iterator[Tensors]:
         yield {
             _WRAPPERS.sub("", f"{place}{key}"): value
             for key, value in saved.items()
-            if isinstance(value, Tensor) and not str(key).endswith(_COUNTERS)
+            if (isinstance(value, Tensor) or str(key).endswith(_EXTRA_STATE))
+            and not str(key).endswith(_COUNTERS)
         }
         for key, value in saved.items():
-            yield from _groups(value, f"{place}{key}.")
+            if not str(key).endswith(_EXTRA_STATE):
+                yield from _groups(value, f"{place}{key}.")
 
 
 def _under(group: Tensors, prefix: str) -> Tensors:
@@ -53,7 +59,8 @@ def _candidates(groups: list[Tensors], wanted: Tensors) -> dict[str, Tensors]:
 
 
 def _differ(one: Tensors, other: Tensors) -> bool:
-    return one.keys() != other.keys() or not all(one[key].equal(other[key]) for key in one)
+    tensors = [key for key, value in one.items() if isinstance(value, Tensor)]
+    return one.keys() != other.keys() or not all(one[key].equal(other[key]) for key in tensors)
 
 
 def load_weights(module: nn.Module, spec: str, trust: bool) -> None:
@@ -86,12 +93,15 @@ def load_weights(module: nn.Module, spec: str, trust: bool) -> None:
         for name in group
         if not any(name.startswith(start) and name[len(start) :] in wanted for start in found)
     ]
-    _check(spec, chosen, wanted, extra)
+    beside = extra and not any(name.startswith(prefix) for name in extra)
+    part = f"{key}.{prefix}".strip(".")
+    fix = f"If those play no part in its answers, give {file}:{part}." if beside else _FIX
+    _check(spec, chosen, wanted, extra, fix)
     with blamed(f"Loading {spec}", "Check that the weights belong to this model."):
         module.load_state_dict({names[short]: chosen[short] for short in chosen}, strict=False)
 
 
-def _check(spec: str, found: Tensors, wanted: Tensors, extra: list[str]) -> None:
+def _check(spec: str, found: Tensors, wanted: Tensors, extra: list[str], fix: str) -> None:
     sized = {
         key: value
         for key, value in wanted.items()
@@ -104,7 +114,7 @@ def _check(spec: str, found: Tensors, wanted: Tensors, extra: list[str]) -> None
             key
             for key, value in wanted.items()
             if key not in found
-            and isinstance(value, Tensor)
+            and (isinstance(value, Tensor) or key.endswith(_EXTRA_STATE))
             and not (key in sized and value.data_ptr() in tied)
         ],
         "has extra": extra,
@@ -116,7 +126,4 @@ def _check(spec: str, found: Tensors, wanted: Tensors, extra: list[str]) -> None
     }
     if any(problems.values()):
         listed = "; ".join(f"it {verb} {_listed(keys)}" for verb, keys in problems.items() if keys)
-        raise InputError(
-            f"{spec} does not fit the model: {listed}. Check the model and its --model-args, "
-            "or name a part of the file as FILE:KEY."
-        )
+        raise InputError(f"{spec} does not fit the model: {listed}. {fix}")

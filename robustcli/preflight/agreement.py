@@ -1,6 +1,6 @@
 """Connect a model to its data, and hold the result against the labels."""
 
-from collections.abc import Mapping
+import math
 
 import torch
 from torch import Tensor
@@ -11,9 +11,9 @@ from robustcli.errors import InputError
 from robustcli.findings import Findings
 from robustcli.models.loaded import Loaded
 from robustcli.preflight import sanity
-from robustcli.preflight.sanity import Repair, Trial
-from robustcli.preflight.units import declared_statistics, in_raw_units
-from robustcli.preflight.wiring import Connected, connect, rescaled_inside
+from robustcli.preflight.sanity import Trial
+from robustcli.preflight.units import declared_statistics, in_raw_units, rescaled_inside
+from robustcli.preflight.wiring import Connected, connect
 
 
 def check_labels(samples: Samples, labels: Tensor, classes: int) -> None:
@@ -42,13 +42,19 @@ def arranged(
     found = connect(loaded, statistics, samples, config, device, findings)
     if statistics and (config.mean or config.std):
         x = found.samples.take(slice(1)).read()[0].to(device)
-        inside = rescaled_inside(found.wiring, x)
-        if inside is not None and torch.allclose(inside, statistics.apply(x), 0.05, 0.05):
+        normalised = statistics.apply(x)
+        if any(
+            torch.allclose(own, normalised, 0.05, 0.05) for own in rescaled_inside(found.wiring, x)
+        ):
             findings.info(
                 "normalised-once", f"The model applies {statistics} itself, so it gets raw inputs."
             )
             found = connect(loaded, None, samples, config, device, findings)
     trial = _trial(found, found.samples)
+    if samples.source.decoded and math.prod(found.model.shape) < math.prod(samples.shape):
+        x = samples.draw(16, 0).read()[0]
+        if not x.equal(x[:, :1].expand_as(x)):
+            findings.info("made-grey", "The model takes one channel, so images were made grey.")
     if not samples.source.decoded:
         found, trial = _best_layout(found, trial, loaded, samples, config, findings)
         if found.samples.steps[len(samples.steps) + 1 :] or found.model.shape != samples.shape:
@@ -88,25 +94,29 @@ def _best_layout(
 
 
 def check_agreement(
-    found: Connected, trial: Trial, config: Config, bare: bool, findings: Findings
+    found: Connected, trial: Trial, config: Config, loaded: Loaded, findings: Findings
 ) -> None:
     """Refuse if the labels show a mistake in the set-up."""
-    statistics = found.wiring.statistics
-    repairs: Mapping[str, Repair] = {} if statistics else sanity.UNDECLARED
+    statistics, published = found.wiring.statistics, loaded.statistics and not config.weights
+    repairs = {} if statistics else dict(sanity.UNDECLARED)
     if statistics and (config.mean or config.std):
         twice = "left raw. Leave out --mean and --std if it normalises them itself"
         repairs = {twice: statistics.undo}
-        if rescaled_inside(found.wiring, trial.x[:1]) is not None:
+        if rescaled_inside(found.wiring, trial.x[:1]):
             raw = int(trial.right_after(statistics.undo).sum())
             if raw >= trial.right.sum():
                 findings.refuse("wrong-scale", f"{trial}, and {raw} if they are {twice}.")
                 return
 
+    if len(found.model.shape) == 3 and not published:
+        repairs |= sanity.recolourings(found.model.shape)
+
     def verdicts(trial: Trial) -> tuple[dict[str, str | None], bool]:
-        chance, sure = sanity.near_chance(trial, bare)
+        chance, sure = sanity.near_chance(trial, loaded.bare)
         messages = {
-            "wrong-scale": sanity.wrong_scale(trial, repairs),
+            "wrong-threshold": sanity.wrong_threshold(trial) if found.guessed_threshold else None,
             "wrong-numbering": sanity.wrong_numbering(trial),
+            "wrong-scale": sanity.wrong_scale(trial, repairs),
             "at-chance": chance,
         }
         return messages, sure

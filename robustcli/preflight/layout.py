@@ -32,7 +32,7 @@ def _moves(shape: Shape) -> Iterator[Step]:
     """Ways to rearrange samples of `shape`, leaving them alone first."""
     yield lambda x: x
     if len(shape) > 1:
-        if shape[-1] <= _MOST_CHANNELS:
+        if shape[-1] <= _MOST_CHANNELS or len(shape) == 2:
             yield lambda x: x.movedim(-1, 1)
         if shape[0] <= _MOST_CHANNELS:
             yield lambda x: x.movedim(1, -1)
@@ -43,9 +43,8 @@ def _moves(shape: Shape) -> Iterator[Step]:
 
 
 def _layouts(x: Tensor, decoded: bool, declared: tuple[int | None, ...] | None) -> list[Layout]:
-    colours: list[Step] = [lambda x: x]
-    if decoded:
-        colours.insert(0 if x.equal(x[:, :1].expand_as(x)) else 1, _grey)
+    # Colour first: a model for three channels may well run on one, by broadcasting.
+    colours: list[Step] = [lambda x: x, *[_grey] * decoded]
     found, flat = [], []
     for colour in colours:
         for move in _moves(tuple(colour(x).shape[1:])):

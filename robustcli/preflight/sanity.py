@@ -81,6 +81,24 @@ UNDECLARED: Mapping[str, Repair] = {
 }
 
 
+def recolourings(shape: tuple[int, ...]) -> dict[str, Repair]:
+    """The usual mistakes with the colours of a picture of that shape."""
+    if 3 in (shape[0], shape[-1]):
+        axis = 1 if shape[0] == 3 else -1
+        return {"in the other order of RGB and BGR. Store them so": lambda x: x.flip(axis)}
+    return {"inverted, black for white. Store them so": lambda x: x.max() + x.min() - x}
+
+
+def wrong_threshold(trial: Trial) -> str | None:
+    """A message, if a model's one score clearly turns at one half rather than at zero."""
+    scores = trial.model.logits(trial.x.flatten(1)).diff(dim=1)[:, 0].cpu()
+    if trial.is_beaten_by(right := (scores > 0.5).long() == trial.labels):
+        return (
+            f"{trial}, but {int(right.sum())} with a threshold of 0.5. Add --scores probabilities."
+        )
+    return None
+
+
 def wrong_scale(trial: Trial, repairs: Mapping[str, Repair]) -> str | None:
     """A message, if one of `repairs` is clearly better."""
     if (~trial.right).sum() < 10:  # Too few errors for any gain to be more than luck.
@@ -109,7 +127,7 @@ def wrong_numbering(trial: Trial) -> str | None:
         moved = [f"{label} as {answer}" for label, answer in usual.items() if label != answer]
         return (
             f"{trial}, but {int(right.sum())} if labels are read as other classes: "
-            f"{', '.join(moved[:4])}. Number the labels as the model does, or give --classes."
+            f"{', '.join(moved[:4])}. Number them as the model does, or give --classes for names."
         )
     return None
 
@@ -128,6 +146,6 @@ def near_chance(trial: Trial, bare: bool) -> tuple[str | None, bool]:
     message = (
         f"{trial}, {'always with one answer' if constant else 'which is near chance'}. The usual "
         "causes are weights that were not loaded (--weights), missing normalisation (--mean, "
-        "--std), and labels numbered differently (--classes)."
+        "--std), and labels in another order (--classes, for names)."
     )
     return message, constant or unproven or bool(bdtr(right, count, (1 + chance) / 2) < 0.01)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import replace
 
 import torch
 from torch import Tensor
@@ -10,10 +11,11 @@ from robustcli.errors import InputError
 from robustcli.findings import Findings
 from robustcli.models import outputs
 from robustcli.models.classifier import Classifier
-from robustcli.models.outputs import Squashes, are_probabilities, class_scores
+from robustcli.models.outputs import Squash, are_probabilities, class_scores
 
 # The labels of the probed samples for a model of that many classes.
 Labels = Callable[[int], Tensor]
+_TIES = 48
 
 
 def candidates(output: object, count: int) -> dict[str, Tensor]:
@@ -39,8 +41,7 @@ def _classifies(scores: Tensor, labels: Labels) -> bool:
     except InputError:
         return False
     threshold = 0.5 if scores.min() >= 0 else 0.0
-    said = scores.argmax(1) if scores.shape[1] > 1 else scores[:, 0] > threshold
-    right = float((said.cpu() == y).float().mean())
+    right = float((_decisions(scores, threshold).cpu() == y).float().mean())
     return int(y.max()) < classes and right > 1 / classes + 0.3 * (1 - 1 / classes)
 
 
@@ -74,12 +75,36 @@ def choose_output(
     return names[0]
 
 
+def _decisions(scores: Tensor, threshold: float) -> Tensor:
+    return scores.argmax(1) if scores.shape[1] > 1 else (scores[:, 0] > threshold).long()
+
+
+def _squashed_width(model: Classifier, points: Tensor, width: int) -> int | None:
+    """The width of a softmax or sigmoid whose input alone decides the answer, if there is one.
+
+    Near ties are put in place of that input, and the model must decide them as it does.
+    """
+    random, made = torch.Generator().manual_seed(0), list[Tensor]()
+
+    def near_ties(z: Tensor) -> Tensor:
+        scale = 10 ** torch.empty(len(z), 1).uniform_(-2, 0.5, generator=random)
+        return (torch.randn(z.shape, generator=random) * scale).to(z)
+
+    def agreement(x: Tensor) -> Tensor:
+        with (watch := Squash(len(x), (1, 2) if width <= 2 else (width,), near_ties)):
+            scores = model.forward(x)
+        if watch.input is None:
+            return x.new_zeros(len(x), 1)
+        made.append(watch.input)
+        return (_decisions(scores, 0.5) == _decisions(watch.input, 0))[:, None]
+
+    asked = replace(model, forward=agreement)
+    rounds = [points[:1], *[points] * -(-_TIES // len(points))]
+    return made[-1].shape[1] if all(asked.logits(rows).all() for rows in rounds) else None
+
+
 def _is_one_probability(model: Classifier, points: Tensor, scores: Tensor) -> bool:
     """Whether a lone score is a probability, as opposed to a logit."""
-    with (watch := Squashes()):
-        lone = model.forward(points[:1].view(1, *model.shape).clone())
-    if watch.before(lone) is not None:
-        return True
     # A logit leaves [0, 1] sooner or later, so push the samples far apart.
     with suppress(Exception):
         scores = torch.cat([scores, model.logits(points.lerp(points.roll(1, 0), -30.0))])
@@ -93,28 +118,38 @@ def _is_one_probability(model: Classifier, points: Tensor, scores: Tensor) -> bo
     )
 
 
-def read_logits(model: Classifier, points: Tensor, kind: str | None, findings: Findings) -> None:
-    """Have `model` give two or more logits, from scores of that `kind` or the kind they show."""
+def read_logits(model: Classifier, points: Tensor, kind: str | None, findings: Findings) -> bool:
+    """Have `model` give two or more logits, from scores of that `kind` or the kind they show.
+
+    Return whether it gives one score that was only assumed to turn at zero.
+    """
     scores = model.logits(points)
     if not scores.amax(1).isfinite().all():
         raise InputError(
             "The model returns NaN or infinite scores for clean samples. "
             "Check its weights and the range of the data."
         )
-    lone = scores.shape[1] == 1
-    if kind is None:
+    model.classes, lone = max(scores.shape[1], 2), scores.shape[1] == 1
+    width = None if kind == "logits" else _squashed_width(model, points, scores.shape[1])
+    if width or kind:
+        squashed = kind != "logits"
+    else:
         squashed = _is_one_probability(model, points, scores) if lone else are_probabilities(scores)
-    elif (squashed := kind == "probabilities") and (scores.min() < 0 or scores.max() > 1):
-        raise InputError("The model's scores leave [0, 1]. Drop --scores probabilities.")
+    if squashed and not width and not lone and scores.min() < 0:
+        raise InputError("Some of the model's scores are negative. Drop --scores probabilities.")
     if squashed:
-        model.forward = outputs.from_probabilities(model.forward)
-        findings.info(
-            "probabilities", "The model returns probabilities, so the attacks work on their logits."
+        forward = model.forward
+        model.forward = (
+            outputs.before_squash(forward, width) if width else outputs.from_probabilities(forward)
         )
-    if lone:
+        findings.info(
+            "probabilities", "The model's scores can saturate, so the attacks work on their logits."
+        )
+    if (width or scores.shape[1]) == 1:
         model.forward = outputs.from_one_logit(model.forward)
+    if lone:
         findings.info(
             "one-output",
             f"The model gives one score, read as class 1 above {0.5 if squashed else 0}.",
         )
-    model.classes = max(scores.shape[1], 2)
+    return lone and not squashed and not kind

@@ -5,7 +5,7 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
-from robustcli.errors import InputError
+from robustcli.errors import InputError, blamed
 from robustcli.findings import Findings
 from robustcli.models.classifier import LEAST_LEAD, Classifier
 from robustcli.models.devices import seed_everything
@@ -43,7 +43,8 @@ def measure_steadiness(
     lead = lead.nan_to_num(0, 0, 0)
     model.rounding = float(lead.abs().amax(1).median()) * LEAST_LEAD
     # Single rows as well, which gives a model that is only sometimes random more calls to show it.
-    single = _leads(replace(model, batch_size=1), points[:8], classes)
+    with blamed("Running the model on a single sample", "Make it work on batches of any size."):
+        single = _leads(replace(model, batch_size=1), points[:8], classes)
     moved = float((single - lead[:8]).abs().max())
     if moved <= _ROUNDING * float(lead.abs().max()) and (draws or 1) == 1:
         model.rounding = max(model.rounding, 8 * moved)

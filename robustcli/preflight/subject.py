@@ -69,10 +69,11 @@ def open_subject(
         samples = Samples(source, np.arange(source.count))
         samples = samples.draw(config.n, config.seed) if config.n else samples
         stack.enter_context(borrowed(loaded.module, device))
+        state = _state(loaded)
         found, trial = arranged(loaded, samples.take(slice(config.first)), config, device, findings)
         if scan is None:
             scan = scan_samples(found.samples, found.model.classes, config)
-            check_agreement(found, trial, config, loaded.bare, findings)
+            check_agreement(found, trial, config, loaded, findings)
         surrogate = None
         if config.surrogate:
             surrogate = load_model(config.surrogate, Findings(), trust=config.trust)
@@ -89,7 +90,18 @@ def open_subject(
             findings,
         )
         measure_steadiness(subject.model, subject.probe, config.draws, findings)
+        if not all(map(torch.equal, state, _state(loaded))):
+            findings.error(
+                "stateful-model",
+                "The model changes its own buffers as it runs in eval mode, so an example may not "
+                "hold later. Switch off its observers and running statistics.",
+            )
         yield subject
+
+
+def _state(loaded: Loaded) -> list[Tensor]:
+    buffers = loaded.module.buffers()
+    return [b.nan_to_num() for b in buffers if b.is_floating_point() and not b.is_sparse]
 
 
 def prepare_attacks(subject: Subject, gradients: bool) -> None:

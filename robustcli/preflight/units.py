@@ -1,10 +1,12 @@
 """Normalise exactly once, inside the model, so that budgets mean input units."""
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
+from torch.utils._python_dispatch import TorchDispatchMode
 
 from robustcli.config import Config
 from robustcli.data.samples import Samples
@@ -13,8 +15,10 @@ from robustcli.findings import Findings
 from robustcli.models.loaded import Loaded
 from robustcli.models.statistics import Statistics
 from robustcli.preflight.sanity import SAMPLES
+from robustcli.preflight.wiring import Wiring
 
 _SLOP = 1e-4
+_EARLY = 12
 
 
 def declared_statistics(config: Config, loaded: Loaded) -> Statistics | None:
@@ -32,33 +36,82 @@ def declared_statistics(config: Config, loaded: Loaded) -> Statistics | None:
     return given
 
 
+def _oddness(x: Tensor) -> float:
+    """How far the columns of a table are from mean 0 and deviation 1."""
+    std, mean = torch.std_mean(x, 0, correction=0)
+    return float((mean.abs() + std.clamp_min(1e-6).log().abs()).median())
+
+
+def _lands_on(raw: Tensor, low: float, high: float, slop: float) -> bool:
+    # Data in another range can fall inside the bounds by luck, but then it stays clear of them.
+    return bool(-slop <= min(raw.min() - low, high - raw.max()) / (high - low) <= 0.1)
+
+
 def in_raw_units(
     samples: Samples, statistics: Statistics | None, config: Config, findings: Findings
 ) -> Samples:
     """The samples, with `statistics` undone if they were stored with those already applied."""
-    if not statistics or samples.source.dtype == np.uint8 or config.bounds == "none":
+    if not statistics or (stored := samples.source.dtype).kind != "f":
         return samples
-    low, high = (0.0, 1.0) if isinstance(config.bounds, str) else config.bounds
-    slop = _SLOP * (high - low)
-    x = replace(samples, numbering=None).draw(min(SAMPLES, samples.block_size), 0).read()[0]
-    if x.min() >= low and x.max() <= high:
-        return samples
+    x = samples.everything().draw(min(SAMPLES, samples.block_size), 0).read()[0]
     try:
-        least, most = statistics.undo(x).aminmax()
+        raw = statistics.undo(x)
     except InputError:  # They fit no axis, which is reported once the layout is known.
         return samples
-    # Data in another range can fall inside the bounds by luck, but then it stays clear of them.
-    if not -slop <= min(least - low, high - most) <= 0.1 * (high - low):
-        return samples
+    low, high = config.bounds if isinstance(config.bounds, tuple) else (0.0, 1.0)
+    slop = max(_SLOP, 2 * float(np.finfo(stored).eps))
+    seen = f"The data spans {x.min():.3g} to {x.max():.3g}, as if stored with {statistics} applied"
+    outside = x.min() < low or x.max() > high
+    if outside and config.bounds != "none" and _lands_on(raw, low, high, slop):
+        findings.info(
+            "data-standardised", f"{seen}. That was undone, so budgets are on [{low:g}, {high:g}]."
+        )
 
-    def undo(x: Tensor) -> Tensor:
-        raw = statistics.undo(x)
-        inside = raw.clamp(low, high)
-        return inside.where((raw - inside).abs() <= slop, raw)
+        def undo(x: Tensor) -> Tensor:
+            inside = (raw := statistics.undo(x)).clamp(low, high)
+            return inside.where((raw - inside).abs() <= slop * (high - low), raw)
 
-    findings.info(
-        "data-standardised",
-        f"The data spans {x.min():.3g} to {x.max():.3g}, as it was stored with {statistics} "
-        f"applied. That was undone, so budgets are on inputs in [{low:g}, {high:g}].",
-    )
-    return samples.then(undo)
+        return samples.then(undo)
+    if x.min() < 0 and _lands_on(raw, 0, 1, slop):
+        findings.refuse(
+            "wrong-scale",
+            f"{seen}, and would be normalised twice. Leave out --bounds to undo that.",
+        )
+    elif x.dim() == 2 and len(x) >= 20 and _oddness(x) < 0.35 < _oddness(statistics.apply(x)) / 2:
+        findings.info("data-standardised", f"{seen}. That was undone, so budgets are in raw units.")
+        return samples.then(statistics.undo)
+    return samples
+
+
+class _EarlyValues(TorchDispatchMode):
+    """Collects the first results that have as many values as `x`, in any kind of model."""
+
+    def __init__(self, x: Tensor) -> None:
+        super().__init__()  # type: ignore[no-untyped-call]
+        self._x = x
+        self.seen: list[Tensor] = []
+
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        return False  # Skipping the compiler would import it, which takes over a second.
+
+    def __torch_dispatch__(
+        self, func: Any, types: object, args: Any = (), kwargs: Any = None
+    ) -> Any:
+        result = func(*args, **(kwargs or {}))
+        fits = isinstance(result, Tensor) and result.numel() == self._x.numel()
+        if fits and len(self.seen) < _EARLY and result.is_floating_point():
+            self.seen.append(result.reshape(self._x.shape).float().clone())
+        return result
+
+
+def rescaled_inside(wiring: Wiring, x: Tensor) -> list[Tensor]:
+    """The shifted or scaled forms of raw `x` that the module makes for itself."""
+    with (watch := _EarlyValues(x)):
+        replace(wiring, statistics=None)(x.clone())
+    return [
+        seen
+        for seen in watch.seen
+        if not torch.allclose(seen, x, atol=0.02)
+        and torch.corrcoef(torch.stack([seen.flatten(), x.flatten()]))[0, 1] > 0.7
+    ]

@@ -2,14 +2,13 @@
 
 import math
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from functools import cache, partial
 from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional
-from torch.overrides import TorchFunctionMode
 
 from robustcli.config import Config
 from robustcli.data.classes import number_labels, read_classes
@@ -18,6 +17,7 @@ from robustcli.findings import Findings
 from robustcli.models.classifier import Classifier
 from robustcli.models.loaded import Loaded
 from robustcli.models.outputs import class_scores, parts
+from robustcli.models.precision import NoHalves
 from robustcli.models.statistics import Statistics
 from robustcli.preflight.layout import Layout, Shape, accepted_layouts
 from robustcli.preflight.scores import candidates, choose_output, read_logits
@@ -25,7 +25,6 @@ from robustcli.preflight.scores import candidates, choose_output, read_logits
 PROBED = 16
 # Inputs of more values than this come with heavy models, which are probed on fewer.
 _LARGE = 30_000
-_WEIGHTED = {functional.linear, functional.conv1d, functional.conv2d, functional.conv3d}
 
 
 def probe_of(samples: Samples) -> Samples:
@@ -41,6 +40,7 @@ class Wiring:
     dtype: torch.dtype
     statistics: Statistics | None
     input_shape: Shape
+    half: bool
     output: str = ""
 
     def inputs(self, x: Tensor) -> Tensor:
@@ -48,8 +48,13 @@ class Wiring:
         x = self.statistics.apply(x) if self.statistics else x
         return x.reshape(len(x), *self.input_shape).to(self.dtype)
 
+    def outputs(self, x: Tensor) -> object:
+        """All that the module returns."""
+        with NoHalves() if self.half else nullcontext():
+            return self.module(self.inputs(x))
+
     def __call__(self, x: Tensor) -> Tensor:
-        return class_scores(dict(parts(self.module(self.inputs(x))))[self.output], len(x))
+        return class_scores(dict(parts(self.outputs(x)))[self.output], len(x))
 
 
 @dataclass(frozen=True)
@@ -62,6 +67,8 @@ class Connected:
     names: dict[int, str]
     # The other layouts that the model runs on.
     others: Iterator[Layout]
+    # Whether it gives one score, whose threshold was assumed.
+    guessed_threshold: bool
 
 
 def _fitting(run: Callable[[Tensor], Any], x: Tensor, batch_size: int | None) -> list[Any]:
@@ -92,9 +99,9 @@ def connect(
     dtype = torch.float64 if doubles else torch.float32
 
     def scores(x: Tensor, layout: Layout) -> dict[str, Tensor]:
-        wiring = Wiring(module, dtype, statistics, layout.input_shape)
+        wiring = Wiring(module, dtype, statistics, layout.input_shape, loaded.half)
         found = _fitting(
-            lambda part: candidates(module(wiring.inputs(part)), len(part)),
+            lambda part: candidates(wiring.outputs(part), len(part)),
             layout.step(x).contiguous(),
             config.batch_size,
         )
@@ -105,19 +112,19 @@ def connect(
     five = x.repeat(5, *[1] * (x.dim() - 1))[:5]
     layouts = accepted_layouts(x, samples.source.decoded, loaded.shape, partial(scores, five))
     layout = next(layouts)
-    wiring = Wiring(module, dtype, statistics, layout.input_shape)
+    wiring = Wiring(module, dtype, statistics, layout.input_shape, loaded.half)
     if loaded.settle:
         loaded.settle(wiring.inputs(layout.step(x).contiguous()))
     found = scores(five, layout)
     if len(found) > 1:
         probe = samples.draw(min(4 * PROBED, samples.block_size), 0)
         found = scores(probe.read()[0].to(device), layout)
-    given = read_classes(config.classes) if config.classes else None
+    given = config.classes
 
     @cache
     def known(classes: int) -> Mapping[str, int]:
         own = loaded.names if loaded.names and len(loaded.names) == classes else []
-        return given or read_classes(own)
+        return read_classes(given, classes) if given else read_classes(own)
 
     def numbered(samples: Samples, classes: int, findings: Findings) -> Samples:
         if (names := samples.source.names) is None:
@@ -131,30 +138,9 @@ def connect(
     wiring = replace(wiring, output=name)
     points = layout.step(x).flatten(1)
     model = Classifier(wiring, layout.shape, device, min(config.batch_size or PROBED, PROBED))
-    read_logits(model, points, config.scores, findings)
+    guessed = read_logits(model, points, config.scores, findings)
     samples = numbered(samples, model.classes, findings).then(layout.step)
     names = {number: name for name, number in known(model.classes).items()}
     if samples.numbering is not None and samples.source.names is not None:
         names = dict(zip(samples.numbering.tolist(), samples.source.names, strict=True)) | names
-    return Connected(samples, model, wiring, names, layouts)
-
-
-class _FirstLayer(TorchFunctionMode):
-    seen: Tensor | None = None
-
-    def __torch_function__(
-        self, func: Callable[..., Any], types: object, args: Any = (), kwargs: Any = None
-    ) -> Any:
-        if func in _WEIGHTED and self.seen is None and args:
-            self.seen = args[0].flatten().float().clone()
-        return func(*args, **(kwargs or {}))
-
-
-def rescaled_inside(wiring: Wiring, x: Tensor) -> Tensor | None:
-    """What the module's first weights get for raw `x`, if it shifts or scales that itself."""
-    with (watch := _FirstLayer()):
-        replace(wiring, statistics=None)(x.clone())
-    seen = watch.seen
-    if seen is None or len(seen) != x.numel() or torch.allclose(seen, x.flatten(), atol=0.02):
-        return None
-    return seen.view_as(x) if torch.corrcoef(torch.stack([seen, x.flatten()]))[0, 1] > 0.9 else None
+    return Connected(samples, model, wiring, names, layouts, guessed)

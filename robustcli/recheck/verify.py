@@ -30,7 +30,7 @@ from robustcli.store.results import read_report, read_samples
 # The options that say how the data was read. They are plain values, and name no code.
 _INHERITED = ("mean", "std", "output", "scores", "size", "bounds", "n", "first", "seed", "draws")
 # Another model or data set fails the check. It is not refused as a mistake in the set-up.
-_WAIVED = ("at-chance", "wrong-scale", "wrong-numbering", "ambiguous-layout")
+_WAIVED = ("at-chance", "wrong-scale", "wrong-numbering", "wrong-threshold", "ambiguous-layout")
 
 
 @dataclass

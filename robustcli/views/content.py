@@ -205,7 +205,7 @@ def _flag_values(key: str, value: Any) -> list[str]:
     if key == "attack":
         return [",".join(v if k == "name" else f"{k}={v}" for k, v in one.items()) for one in value]
     if key == "classes" and isinstance(value, dict):
-        value = sorted(value, key=value.get)  # type: ignore[arg-type]
+        value = [f"{name}={number}" for name, number in value.items()]
     if isinstance(value, dict):
         return [f"{name}={item}" for name, item in value.items()]
     if key in ("gate", "waive", "loss", "examples"):
