@@ -79,6 +79,7 @@ class Config(BaseModel):
         "standard"
     )
     min_distance: bool = False
+    certify: bool = False
     targeted: bool = False
     target: NonNegativeInt | None = None
     surrogate: kinds.Text | None = None
@@ -128,6 +129,11 @@ class Config(BaseModel):
         names = list(type(self).model_fields)
         shared = {*names[: names.index("linf")], "surrogate", "draws", "waive", "device"}
         return self.model_dump_json(include=shared | {"batch_size", *["seed"] * bool(self.n)})
+
+    @property
+    def certifies(self) -> bool:
+        """Whether proofs are asked for, by the option or by a gate."""
+        return self.certify or any(gate.certified for gate in self.gates)
 
     @property
     def aim(self) -> int | Literal["next"] | None:

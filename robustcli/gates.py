@@ -12,7 +12,7 @@ _FORM = (
     "in quotes so that the shell leaves > alone"
 )
 _GATE = re.compile(r"(?P<subject>[^<>=]+)(?P<relation>>=|>)(?P<threshold>[^<>=%]+)(?P<percent>%?)")
-_PREFIXES = ("lower", "worst-class")
+_PREFIXES = ("lower", "worst-class", "certified")
 
 
 @dataclass(frozen=True)
@@ -30,6 +30,8 @@ class Gate:
     lower: bool = False
     # Whether it must hold in every class.
     each_class: bool = False
+    # Whether samples count only if they are proved robust.
+    certified: bool = False
 
     def admits(self, value: Fraction | float) -> bool:
         """Whether `value` is enough, compared exactly."""

@@ -53,6 +53,9 @@ def audit(
         bool | None,
         option(_ATTACKS, None, "Also find the median distance to an error.", "--min-distance"),
     ] = None,
+    certify: Annotated[
+        bool | None, option(_ATTACKS, None, "Also prove lower bounds.", "--certify")
+    ] = None,
     targeted: Annotated[
         bool | None,
         option(_ATTACKS, None, "Also try to reach the class after each label.", "--targeted"),

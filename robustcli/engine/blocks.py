@@ -27,6 +27,8 @@ from robustcli.report.record import Cost
 
 # By norm: the data rows that were broken, and the closest example for each, flat.
 Examples = dict[str, tuple[Whole, NDArray[np.float32]]]
+# Gives the largest budget that is proved for each of a ledger's samples, or zero.
+Prove = Callable[[Ledger, Column], Tensor]
 _CLEAN_DRAWS = 256
 _PAST_NOISE = 0.25
 
@@ -99,12 +101,24 @@ class BlockRun:
         self._done = 0
         self.finished = True
 
-    def run(self, watch: Watch) -> tuple[Outcome, Examples]:
-        """Attack every sample that is right when clean."""
+    def run(self, watch: Watch, prove: Prove | None = None) -> tuple[Outcome, Examples]:
+        """Attack every sample that is right when clean, and `prove` what can be of the rest."""
         aimed = {} if self._plan.target is None else self._aim(watch)
         ledger, right = self._main.ledger, self._right
         shown = self._attack(self._main, right, "shown", watch)
         columns = self._verdicts()
+        for norm, column in self._plan.columns.items() if prove and self.finished else ():
+            assert prove
+            start, proved = time.perf_counter(), prove(ledger, column)
+            if (clash := proved >= ledger.closest[norm]).logical_and_(proved > 0).any():
+                row = self._main.index[int(clash.byte().argmax())]
+                raise RunError(
+                    f"Row {row} is both certified and broken in {norm}. Please report it."
+                )
+            columns[f"{norm}_certified_at"] = _spread(
+                proved.where(proved > 0, math.nan), right, math.nan
+            )
+            self._notes.proof_seconds += time.perf_counter() - start
         for key in self._plan.steps:
             columns[f"{step_name(key)}_at"] = _spread(ledger.distance[key], right)
             columns[f"_changed_{step_name(key)}"] = _spread(ledger.changed[key], right)

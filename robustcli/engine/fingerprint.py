@@ -86,6 +86,7 @@ def fingerprint(subject: Subject, attacks: Mapping[str, Attack]) -> Hashes:
         [(name, _attack_hash(attack)) for name, attack in attacks.items()],
         {norm: sorted(budgets) for norm, budgets in config.budgets.items()},
         sorted({cell for gate in config.gates for cell in gate.budgets} - config.cells),
+        config.certifies,
         config.model_dump(include=config.SHAPE_THE_WORK),
     )
     return Hashes(weights=weights, code=code, data=data, work=work)

@@ -4,6 +4,7 @@ import logging
 from collections import Counter
 from collections.abc import Mapping
 from contextlib import ExitStack
+from dataclasses import replace
 
 from robustcli.budgets import format_budget
 from robustcli.config import Config
@@ -133,7 +134,9 @@ class Job:
         """Whether to fail fast: a gate fails whatever is found after `running`."""
         return self.config.fail_fast and not all(
             can_pass(
-                gate, missed + misses(gate, running) if running else missed, self.scan.class_sizes
+                gate,
+                missed + misses(replace(gate, certified=False), running) if running else missed,
+                self.scan.class_sizes,
             )
             for gate, missed in zip(self.config.gates, self._missed, strict=True)
         )

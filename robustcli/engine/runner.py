@@ -10,7 +10,7 @@ import numpy as np
 import torch
 
 from robustcli.engine.attack import Attack
-from robustcli.engine.blocks import BlockRun, Examples, Plan, Watch
+from robustcli.engine.blocks import BlockRun, Examples, Plan, Prove, Watch
 from robustcli.errors import RunError
 from robustcli.findings import Findings
 from robustcli.glibc import return_freed_memory
@@ -46,9 +46,27 @@ class Runner:
         prepare_attacks(ready, any(attack.gradients for attack in self._attacks.values()))
         return ready
 
+    @cached_property
+    def _prove(self) -> Prove | None:
+        subject = self.ready
+        if not subject.config.certifies:
+            return None
+        from robustcli.certify.prover import Prover
+        from robustcli.certify.tracing import UnsupportedError
+
+        try:
+            module, effort = subject.loaded.module, subject.config.effort
+            return Prover(subject.model, module, subject.probe, effort).certify
+        except UnsupportedError as error:
+            subject.findings.warning(
+                "not-certified",
+                f"Nothing can be proved for this model: {error}. The attacks' results stand.",
+            )
+        return None
+
     def run(self, plan: Plan, number: int, pictures: bool, watch: Watch) -> BlockResult:
         """Attack one block, and keep a few `pictures` of its examples if asked."""
-        subject, model = self.ready, self.ready.model
+        subject, model, prove = self.ready, self.ready.model, self._prove
         samples = subject.samples.block(number)
         x, labels = samples.read()
         if block_digest(x, labels) != subject.scan.digests[number]:
@@ -58,7 +76,7 @@ class Runner:
             )
         model.forward_passes = model.backward_passes = model.undefined = 0
         block = BlockRun(model, plan, samples, x, labels)
-        outcome, examples = block.run(watch)
+        outcome, examples = block.run(watch, prove)
         notes = outcome.notes
         seconds = sum(cost.seconds for cost in notes.costs.values())
         notes.cost = Cost(

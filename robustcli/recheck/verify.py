@@ -87,6 +87,9 @@ def _miscounts(report: Report, outcome: Outcome, inherited: Mapping[str, Any]) -
         robust, cell = outcome.robust([(one.norm, one.eps)]), cell_label(one.norm, one.eps)
         said[cell] = one.robust_accuracy, share(robust)
         said[f"the interval of {cell}"] = one.interval, interval(robust)
+        if one.certified_accuracy is not None:
+            proved = outcome.certified([(one.norm, one.eps)])
+            said[f"the certified share at {cell}"] = one.certified_accuracy, share(proved & robust)
         for name, value in one.by_attack.items():
             # A cumulative attack's column lies between its own examples' and the worst case.
             own = share(outcome.right & (outcome.columns.get(f"{one.norm}_{name}_at", 0) > one.eps))

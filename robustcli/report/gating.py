@@ -19,9 +19,13 @@ def _value(gate: Gate, count: int, total: int) -> Fraction | float:
     return count_interval(count, total)[0] if gate.lower else Fraction(count, total or 1)
 
 
+def _hits(gate: Gate, outcome: Outcome) -> Flags:
+    return (outcome.certified if gate.certified else outcome.robust)(gate.budgets)
+
+
 def misses(gate: Gate, outcome: Outcome) -> Counter[int]:
     """By label, the samples that count against `gate`."""
-    return Counter(outcome["label"][~outcome.robust(gate.budgets)].tolist())
+    return Counter(outcome["label"][~_hits(gate, outcome)].tolist())
 
 
 def _weakest(
@@ -44,7 +48,7 @@ def _nearest_misses(gate: Gate, outcome: Outcome, among: Flags) -> list[int]:
     spent = np.full(len(outcome), np.inf)
     for norm, eps in gate.budgets:
         spent = np.minimum(spent, outcome[f"{norm}_broken_at"] / (eps or 1))
-    failing = np.flatnonzero(among & ~outcome.robust(gate.budgets))
+    failing = np.flatnonzero(among & ~_hits(gate, outcome))
     return outcome["index"][failing[np.argsort(-spent[failing], kind="stable")]].tolist()  # type: ignore[no-any-return]
 
 
@@ -63,7 +67,7 @@ def judge_gate(
             f"Too few samples to decide it: the 95% interval, {low:.1%} to {high:.1%}, "
             "spans the threshold."
         )
-    if gate.budgets and not searched:
+    if gate.budgets and not gate.certified and not searched:
         notes.append("It ran without the full search, so the true value may be lower.")
     short = max(needed - count, 0)
     among = np.ones(len(outcome), bool) if label is None else outcome["label"] == label

@@ -23,6 +23,7 @@ class Notes(BaseModel):
     model_config = ConfigDict(defer_build=True)
 
     cost: Cost = Cost()
+    proof_seconds: float = 0.0
     costs: dict[str, Cost] = {}
     tallies: dict[str, Counter[str]] = {}
     # Points at which a search met NaN scores.
@@ -66,12 +67,18 @@ class Outcome:
         unbroken = [self[f"{norm}_broken_at"] > eps for norm, eps in budgets]
         return reduce(np.logical_and, unbroken, self.right)
 
+    def certified(self, budgets: Iterable[tuple[str, float]]) -> Flags:
+        """Which samples are right when clean and proved at all of `budgets`."""
+        proved = [self[f"{norm}_certified_at"] >= eps for norm, eps in budgets if eps]
+        return reduce(np.logical_and, proved, self.right)
+
 
 def join(parts: Sequence[Outcome]) -> Outcome:
     """One outcome for consecutive blocks."""
     notes = Notes()
     for one in (part.notes for part in parts):
         notes.cost += one.cost
+        notes.proof_seconds += one.proof_seconds
         notes.undefined += one.undefined
         notes.findings += [finding for finding in one.findings if finding not in notes.findings]
         notes.environment = notes.environment or one.environment

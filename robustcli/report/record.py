@@ -204,6 +204,7 @@ class Report(_Record):
     comparison: Comparison | None = None
     findings: list[Finding]
     cost: Cost
+    proof_seconds: float | None
     bounds: tuple[float, float] | None
     hashes: Hashes
     config: dict[str, Any]

@@ -33,7 +33,8 @@ def summarise(setup: Setup, outcome: Outcome, reviews: Iterable[Finding], comple
             f"The model returned NaN for {notes.undefined:,} perturbed inputs, which stalls the "
             "attacks. Give --bounds that keep inputs where it is defined.",
         )
-    results = [_result(setup, outcome, norm, eps) for norm, eps in setup.cells]
+    proved = config.certifies and all(finding.id != "not-certified" for finding in findings)
+    results = [_result(setup, outcome, norm, eps, proved) for norm, eps in setup.cells]
     focus = _focus(results, share(outcome.right))
     rows = zip(*setup.listed.values(), strict=False) if len(setup.listed) > 1 else ()
     searched = "search" in setup.parameters and config.effort != "quick"
@@ -61,6 +62,7 @@ def summarise(setup: Setup, outcome: Outcome, reviews: Iterable[Finding], comple
         gates=gate_results(config, outcome, setup.class_sizes, list(findings), complete, searched),
         findings=list(findings),
         cost=notes.cost,
+        proof_seconds=notes.proof_seconds if proved else None,
         bounds=setup.bounds,
         hashes=setup.hashes,
         config=config.model_dump(mode="json"),
@@ -104,7 +106,7 @@ def _shown(setup: Setup, outcome: Outcome, norm: str, goal: str) -> dict[str, ND
     return {key[1]: outcome[f"_{goal}_{step_name(key)}"] for key in setup.steps if key[0] == norm}
 
 
-def _result(setup: Setup, outcome: Outcome, norm: str, eps: float) -> record.Result:
+def _result(setup: Setup, outcome: Outcome, norm: str, eps: float, proved: bool) -> record.Result:
     robust, standing = outcome.robust([(norm, eps)]), outcome.right
     by_attack, added = {}, {}
     for name, distance in _shown(setup, outcome, norm, "shown").items():
@@ -118,6 +120,7 @@ def _result(setup: Setup, outcome: Outcome, norm: str, eps: float) -> record.Res
         interval=interval(robust),
         by_attack=by_attack,
         added=added,
+        certified_accuracy=share(outcome.certified([(norm, eps)])) if proved else None,
     )
 
 

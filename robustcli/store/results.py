@@ -83,7 +83,10 @@ def write_samples(file: IO[bytes], outcome: Outcome) -> None:
 def read_samples(folder: Path, report: Report) -> Outcome:
     """The public columns of the outcome behind `report`."""
     path = folder / SAMPLES
-    needed = {*_WHOLE[:3], *(f"{result.norm}_broken_at" for result in report.results)}
+    needed = {
+        *_WHOLE[:3],
+        *(f"{r.norm}_{at}_at" for r in report.results for at in ("broken", "certified")),
+    }
     try:
         with path.open(newline="", encoding="utf-8-sig") as file:
             names, *rows = (row for row in csv.reader(file) if any(row))

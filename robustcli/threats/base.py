@@ -90,6 +90,13 @@ class Threat(ABC):
     def direction(self, delta: Tensor, gradient: Tensor, room: Room, eps: Tensor) -> Tensor:
         """An uphill move from `delta`, sized so that adding `eps` times it spends one budget."""
 
+    def most_gain(self, gradient: Tensor, room: Room, eps: Tensor) -> Tensor:
+        """A sure upper bound on the inner product of `gradient` with any allowed perturbation.
+
+        `room` is finite. This one uses the room alone, which is exact only for a box.
+        """
+        return (gradient * room.down).addcmul_(gradient.relu(), room.up - room.down).sum(1)
+
     def step(
         self, delta: Tensor, gradient: Tensor, room: Room, eps: Tensor, stride: float | Tensor
     ) -> Tensor:

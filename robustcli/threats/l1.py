@@ -87,3 +87,12 @@ class L1(Threat):
         top = room.movable(delta, gradient).abs_().amax(1, keepdim=True).clamp_min_(TINY)
         share = (gradient / top).clamp_(-1, 1)
         return share.abs().mul_(share).mul_(2 * (self.bounds.span / eps).clamp_max_(1))
+
+    def most_gain(self, gradient: Tensor, room: Room, eps: Tensor) -> Tensor:
+        # Any price on movement gives a bound, and the least slope that is still used the best.
+        size = (plain := gradient.detach()).abs()
+        unused = self.steepest(plain, room, eps) == 0
+        price = size.amax(1, keepdim=True).where(unused, size).amin(1, keepdim=True)
+        excess = gradient - gradient.clamp(-price, price)
+        gain = (price * eps)[:, 0] + super().most_gain(excess, room, eps)
+        return gain.fmin(super().most_gain(gradient, room, eps))

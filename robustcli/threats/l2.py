@@ -57,3 +57,12 @@ class L2(Threat):
         # inward, but only movable ones count toward the step's length.
         free = _length(room.movable(delta, gradient))
         return gradient / free.maximum(1e-3 * _length(gradient)).clamp_min_(TINY)
+
+    def most_gain(self, gradient: Tensor, room: Room, eps: Tensor) -> Tensor:
+        # Any price on squared length gives a bound, and that of the steepest move the least one.
+        plain = gradient.detach()
+        stretch = self.steepest(plain, room, eps).abs_() / plain.abs().clamp_min_(TINY)
+        price = 1 / stretch.amax(1, keepdim=True).clamp_min_(TINY)
+        best = room.clip(plain / price)
+        gain = (best * (gradient - price * best / 2)).sum(1) + (price * eps.square() / 2)[:, 0]
+        return gain.fmin(super().most_gain(gradient, room, eps))

@@ -92,6 +92,8 @@ def results_grid(report: Report) -> Grid:
         "worst case": [percent(one.robust_accuracy) for one in report.results],
         "95% interval": [span(one.interval) for one in report.results],
     }
+    if report.proof_seconds is not None:
+        ends["certified"] = [percent(one.certified_accuracy) for one in report.results]
     return _by_budget(report.results, ends)
 
 
@@ -143,6 +145,16 @@ def comparison_grid(comparison: Comparison) -> Grid:
 
 def remarks(report: Report) -> Iterator[str]:
     """Figures that have no place in a table."""
+    undecided = {
+        cell_label(one.norm, one.eps): count
+        for one in report.results
+        if one.certified_accuracy is not None
+        and (count := round((one.robust_accuracy - one.certified_accuracy) * report.samples))
+    }
+    if report.proof_seconds is not None:
+        listed = [f"{count:,} at {cell}" for cell, count in undecided.items()]
+        shown = ", ".join(listed[:9] + ["and so on"] * (len(listed) > 9))
+        yield f"Samples that are neither broken nor certified: {shown or 'none'}"
     for norm, median in report.median_distance.items():
         value = "none found for most samples" if median is None else f"{median:.4g}"
         yield f"Median {norm_label(norm)} distance to an error: {value}"
@@ -198,7 +210,7 @@ def cost_text(report: Report) -> str:
     return (
         f"{cost.forward:,} forward and {cost.backward:,} backward passes "
         f"in {cost.seconds:.1f} s on {report.environment.get('device')}"
-    )
+    ) + (f", and {report.proof_seconds:.1f} s of proofs" if report.proof_seconds else "")
 
 
 def _flag_values(key: str, value: Any) -> list[str]:

@@ -12,7 +12,7 @@ from robustcli.errors import printable
 from robustcli.report.record import Report
 from robustcli.views import SIGNATURE, content
 from robustcli.views.content import Grid, percent
-from robustcli.views.plots import COLOURS, Curve, plot, worst_case
+from robustcli.views.plots import COLOURS, Curve, certified, plot, worst_case
 
 _WEAKEST = 10
 
@@ -42,6 +42,8 @@ def _charts(report: Report) -> Iterator[dict[str, Any]]:
             values = [one.by_attack.get(name, 0) for one in results]
             if values != [one.robust_accuracy for one in results]:
                 curves[f"{name} alone"] = Curve(eps, [report.clean_accuracy, *values], colour, True)
+        if report.proof_seconds is not None:
+            curves["certified, with the undecided above it"] = certified(report, norm, COLOURS[2])
         svg = Markup(plot(list(curves.values()), f"plot-{place}"))
         yield {"title": norm_label(norm), "svg": svg, "legend": curves}
 

@@ -31,6 +31,8 @@ def latex(report: Report) -> str:
     """A table that needs the booktabs package."""
     names = attack_names(report.results)
     header = ["Norm", r"$\varepsilon$", *map(_text, names), "Worst case", r"95\% interval"]
+    proved = report.proof_seconds is not None
+    header += ["Certified"] * proved
     rows = [
         [
             _norm(one.norm),
@@ -38,6 +40,7 @@ def latex(report: Report) -> str:
             *(_number(one.by_attack.get(name)) for name in names),
             rf"\textbf{{{_number(one.robust_accuracy)}}}",
             "[{}, {}]".format(*map(_number, one.interval)),
+            *[_number(one.certified_accuracy)] * proved,
         ]
         for one in report.results
     ]

@@ -53,6 +53,14 @@ def worst_case(report: Report, norm: str, colour: str, *, band: bool) -> Curve:
     )
 
 
+def certified(report: Report, norm: str, colour: str) -> Curve:
+    """The proved accuracy in one norm, with a band up to the worst case."""
+    upper = worst_case(report, norm, colour, band=False)
+    proved = [one.certified_accuracy or 0.0 for one in report.results if one.norm == norm]
+    values = [report.clean_accuracy, *proved]
+    return Curve(upper.eps, values, colour, low=values, high=upper.values)
+
+
 def plot(curves: Sequence[Curve], name: str) -> str:
     """An `<svg>` element. `name` keeps its ids apart from those of the page's other plots."""
     with matplotlib.rc_context(_STYLE | {"svg.hashsalt": name}):  # type: ignore[arg-type]

@@ -1,0 +1,148 @@
+"""Turn a traced graph into matrices and activations, or name the operator that is neither."""
+
+from dataclasses import dataclass, replace
+from operator import getitem
+from typing import Any
+
+import numpy as np
+import torch
+from scipy import sparse
+from torch import Tensor, fx
+
+from robustcli.certify import operators
+from robustcli.certify.matrix import Matrix
+from robustcli.certify.network import CURVES, Activation, Affine, Network
+from robustcli.certify.tracing import UnsupportedError
+
+MOST_UNITS = 100_000
+MOST_COEFFICIENTS = 20_000_000
+_FULL = (torch.float32, torch.float64)
+
+
+@dataclass
+class _Varying:
+    """A tensor that depends on the input: `bias`, plus a matrix times each of some layers."""
+
+    terms: dict[int, sparse.csr_array]
+    bias: Tensor
+
+    @property
+    def mixes(self) -> bool:
+        return any(matrix.nnz > matrix.shape[0] for matrix in self.terms.values())
+
+
+class _Lowering(fx.Interpreter):
+    """Runs the graph. Constants are computed, and what varies is added to the network."""
+
+    def __init__(self, graph: fx.GraphModule, size: int, device: torch.device) -> None:
+        super().__init__(graph)
+        self.extra_traceback = False
+        self._device = device
+        self.network = Network({}, {0: size})
+
+    def _add(self, layer: Affine | Activation, like: Tensor) -> _Varying:
+        number = len(self.network.sizes)
+        self.network.sizes[number], self.network.layers[number] = like.numel(), layer
+        if self.network.coefficients > MOST_COEFFICIENTS:
+            raise UnsupportedError(f"one pass takes over {MOST_COEFFICIENTS:,} products, the limit")
+        return _as_is(number, like)
+
+    def layer(self, value: _Varying, larger_of: tuple[int, int] | None = None) -> int:
+        """Make `value` a layer of its own, which it then stands for."""
+        terms = {source: Matrix(matrix) for source, matrix in value.terms.items()}
+        affine = Affine(terms, value.bias.flatten().to(self._device), larger_of)
+        vars(value).update(vars(self._add(affine, value.bias)))
+        return self.network.output
+
+    def _curve(self, name: str, value: _Varying) -> _Varying:
+        # From a layer that nothing else reads, so that a cone keeps the same places of both.
+        return self._add(Activation(self.layer(replace(value)), CURVES[name]), value.bias)
+
+    def run_node(self, node: fx.Node) -> Any:
+        args, kwargs = self.fetch_args_kwargs_from_env(node)
+        sources = [leaf for leaf in operators.leaves((args, kwargs)) if isinstance(leaf, _Varying)]
+        if node.op != "call_function" or node.target is getitem or not sources:
+            return super().run_node(node)
+        if (result := self._lower(node.target, args, kwargs, sources)) is None:
+            name = str(node.target).split(".")[1]
+            what = "a branch on its values" if name == "_local_scalar_dense" else name.strip("_")
+            raise UnsupportedError(f"{node.meta.get('layer', 'its output')} uses {what}")
+        return result
+
+    def _lower(self, operator: Any, args: Any, kwargs: Any, sources: list[_Varying]) -> Any:
+        name, first = operator.overloadpacket.__name__, sources[0]
+        if name in operators.LIKE:
+            return operator(first.bias.to(self._device, torch.float32), *args[1:], **kwargs)
+        narrows = name == "copy" and isinstance(args[0], Tensor) and args[0].dtype not in _FULL
+        if narrows or (kwargs.get("dtype") or torch.float64) not in _FULL:
+            return None
+        kwargs = {key: value for key, value in kwargs.items() if key not in ("dtype", "device")}
+        if name in operators.SAME:
+            return replace(first, bias=operator(first.bias, *args[1:], **kwargs).contiguous())
+        if name in CURVES:
+            return self._curve(name, first)
+        if name == "maximum" and len(sources) == 2 and first.bias.shape == args[1].bias.shape:
+            return self._larger(*sources)
+        varies = [isinstance(argument, _Varying) for argument in args]
+        if not operators.is_affine(name, varies, kwargs):
+            return None
+        return self._affine(name, operator, args, kwargs, sources)
+
+    def _larger(self, a: _Varying, b: _Varying) -> _Varying:
+        """max(a, b) is a + relu(b - a)."""
+        pair, same = (self.layer(a), self.layer(b)), sparse.eye_array(a.bias.numel(), format="csr")
+        excess = self._curve("relu", _Varying({pair[0]: -same, pair[1]: same}, a.bias))
+        self.layer(larger := _Varying(a.terms | excess.terms, a.bias), pair)
+        return larger
+
+    def _affine(
+        self, name: str, operator: Any, args: Any, kwargs: Any, sources: list[_Varying]
+    ) -> Any:
+        for source in sources:
+            # Two mixing maps in a row could multiply out to a dense one.
+            if name in operators.MIXING and source.mixes:
+                self.layer(source)
+        call = operators.bound(operator, args, kwargs, _Varying)
+        inputs = [source.bias for source in sources]
+        biases = call(inputs)
+        results = []
+        for piece, bias in enumerate([biases] if isinstance(biases, Tensor) else biases):
+
+            def part(values: list[Tensor], piece: int = piece) -> Tensor:
+                found = call(values)
+                return found if isinstance(found, Tensor) else found[piece]
+
+            terms: dict[int, sparse.csr_array] = {}
+            for source, outer in zip(sources, operators.matrices(name, part, inputs), strict=True):
+                for number, inner in source.terms.items():
+                    product = outer @ inner
+                    terms[number] = terms[number] + product if number in terms else product
+            if not all(np.isfinite(matrix.data).all() for matrix in terms.values()):
+                return None
+            results.append(_Varying(terms, bias.contiguous()))
+        return results[0] if isinstance(biases, Tensor) else results
+
+
+def _as_is(number: int, like: Tensor) -> _Varying:
+    """A layer's own values, in the shape of `like`."""
+    same = sparse.eye_array(like.numel(), format="csr")
+    return _Varying({number: same}, torch.zeros(like.shape, dtype=torch.float64))
+
+
+def lower(graph: fx.GraphModule, x: Tensor, device: torch.device) -> Network:
+    """The network of a graph that was traced on `x`, in double precision on `device`."""
+
+    def name(node: fx.Node) -> str:
+        return str(node.target).split(".")[1] if str(node.target).startswith("aten.") else ""
+
+    # A value that Python read steers the model although no node uses it, so it must stay.
+    read = ("_local_scalar_dense", "equal", "is_nonzero", "allclose")
+    graph.graph.eliminate_dead_code(lambda node: node.op != "call_function" or name(node) in read)
+    bent = [node for node in graph.graph.nodes if name(node) in (*CURVES, "maximum")]
+    if (units := sum(node.meta["val"].numel() for node in bent)) > MOST_UNITS:
+        raise UnsupportedError(f"it has {units:,} activations, and the limit is {MOST_UNITS:,}")
+    lowering = _Lowering(graph, x.numel(), device)
+    if not isinstance(logits := lowering.run(_as_is(0, x)), _Varying):
+        raise UnsupportedError("its scores do not follow from its input in torch")
+    lowering.layer(logits)
+    return lowering.network

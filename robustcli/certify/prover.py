@@ -1,0 +1,133 @@
+"""Prove what can be proved for the samples that survived the attacks, cheapest method first."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor, nn
+
+from robustcli.certify.bounds import Bounds
+from robustcli.certify.cones import Cones
+from robustcli.certify.lowering import lower
+from robustcli.certify.tracing import UnsupportedError, trace
+from robustcli.engine.ledger import Column, Ledger
+from robustcli.engine.task import Effort
+from robustcli.errors import RunError
+from robustcli.models.classifier import Classifier
+from robustcli.threats import Threat
+
+_HELD_VALUES = 1 << 22
+_CANARIES = 3
+
+
+@dataclass(frozen=True)
+class Stage:
+    """Tighten the hidden layers, and then bound the margins that are still open."""
+
+    # Steps on the slopes for each hidden unit, or None to leave those as they are.
+    hidden: int | None
+    steps: int
+    # It takes samples whose bound misses by at most this share of its fall from the clean margin.
+    near: float
+
+
+_CROWN, _SLOPES = Stage(0, 0, 1.0), Stage(None, 20, 0.5)
+_STAGES = {
+    "quick": (_SLOPES,),
+    "standard": (_SLOPES, Stage(4, 30, 0.2)),
+    "thorough": (Stage(None, 30, 0.7), Stage(6, 40, 0.4), Stage(20, 100, 0.1)),
+}
+# The most products that are spent on tightening one layer of one sample, in each pass.
+_WORK = {"quick": 3e8, "standard": 1.5e9, "thorough": 1e10}
+
+
+class Prover:
+    """Raises `UnsupportedError` for a model that it cannot follow. `probe` holds flat samples."""
+
+    def __init__(self, model: Classifier, module: nn.Module, probe: Tensor, effort: Effort) -> None:
+        if model.noise:
+            raise UnsupportedError("it is random")
+        x = probe[:1].view(1, *model.shape)
+        self._device = torch.device("cpu") if x.is_mps else x.device
+        network = lower(trace(model.forward, module, x), x, self._device)
+        points = torch.cat([probe, probe.lerp(probe.roll(1, 1), 0.5)])
+        logits = model.logits(points).to(self._device)
+        gap = float((network.values(points.to(self._device))[network.output] - logits).abs().max())
+        if not gap <= 1e-3 * float(logits.abs().max()):
+            raise UnsupportedError("its traced graph does not give its scores")
+        # How far the model's single precision may be from the real numbers that bounds are about.
+        self._rounding = 8 * gap
+        self._cones = Cones(network, self._device)
+        self._together = max(_HELD_VALUES // sum(network.sizes.values()), 1)
+        self._stages, self._work = _STAGES[effort], _WORK[effort]
+
+    def certify(self, ledger: Ledger, column: Column) -> Tensor:
+        """The largest of the budgets that is proved for each sample, or zero."""
+        threat, closest = column.threat, ledger.closest[column.threat.name]
+        ladder = closest.new_tensor(sorted({0.0, *column.budgets}))
+        self._check_against_breaks(ledger, threat, closest)
+        # Rungs up to `proved` hold, and those above `top` are broken or beyond CROWN.
+        survived = (torch.searchsorted(ladder, closest) - 1).clamp_min(0)
+        proved, top, rung = torch.zeros_like(survived), survived.clone(), survived
+        while len(rows := (proved < top).nonzero()[:, 0]):
+            # Slopes are only worth optimising on the rung above one that is settled.
+            last = rung[rows] == proved[rows] + 1
+            holds = torch.empty_like(last)
+            for part, stages in ((last, self._stages), (~last, ())):
+                holds[part] = self.holds(
+                    ledger, threat, rows[part], ladder[rung[rows[part]]], stages
+                )
+            proved[rows[holds]] = rung[rows[holds]]
+            top[rows[~holds]] = (rung[rows] - last.long())[~holds]
+            # Once slopes have won a rung, the next is worth trying as well.
+            won = rows[holds & last]
+            top[won] = top[won].maximum((proved[won] + 1).minimum(survived[won]))
+            rung = ((proved + top) // 2).maximum(proved + 1)
+        return ladder[proved]
+
+    def _check_against_breaks(self, ledger: Ledger, threat: Threat, closest: Tensor) -> None:
+        """Try to prove a few samples at the distance of their own examples, which must fail."""
+        rows = closest.argsort(stable=True)[:_CANARIES]
+        rows = rows[closest[rows].isfinite()]
+        if self.holds(ledger, threat, rows, closest[rows], (_SLOPES,)).any():
+            raise RunError(
+                f"A sample is both certified and broken in {threat.name}, so the bounds do not "
+                "describe this model. Run without --certify, and please report this."
+            )
+
+    def holds(
+        self, ledger: Ledger, threat: Threat, rows: Tensor, eps: Tensor, stages: tuple[Stage, ...]
+    ) -> Tensor:
+        """Whether each of `rows` is proved at its `eps`, by intervals, CROWN and then `stages`."""
+        holds = torch.zeros_like(rows, dtype=torch.bool)
+        for part in torch.arange(len(rows)).split(self._together):
+            if len(part):
+                goal, x = ledger.goal[rows[part]], ledger.x[rows[part]].double()
+                slack = goal.slack.to(x).clamp_min(self._rounding)
+                bounds = Bounds(self._cones, threat, x, eps[part, None])
+                holds[part] = self._cascade(bounds, goal.classes.to(x.device), slack, stages)
+        return holds
+
+    def _cascade(
+        self, bounds: Bounds, labels: Tensor, slack: Tensor, stages: tuple[Stage, ...]
+    ) -> Tensor:
+        logits = bounds.logits
+        clean = logits.gather(1, labels[:, None]) - logits
+        # What each rival's bound has to spare. The label is no rival.
+        spare = torch.full_like(clean, -torch.inf).scatter_(1, labels[:, None], torch.inf)
+        live = torch.arange(len(labels), device=labels.device)
+        for stage in (None, _CROWN, *stages):
+            if stage:
+                miss = (-spare / (clean - spare)).nan_to_num(0.0).amax(1)[live]
+                kept = (spare[live].amin(1) <= 0) & ((miss <= stage.near) | (stage is _CROWN))
+                bounds.keep(kept)
+                if not len(live := live[kept]):
+                    break
+            if stage is None:
+                bounds.propagate()
+            elif stage.hidden is not None:
+                bounds.propagate(self._work, stage.hidden)
+            samples, rivals = (spare[live] <= 0).nonzero(as_tuple=True)
+            rows = live[samples]
+            found = bounds.margins(samples, labels[rows], rivals, stage.steps if stage else 0)
+            spare[rows, rivals] = spare[rows, rivals].maximum(found - slack[rows])
+        return (spare > 0).all(1)
