@@ -119,16 +119,24 @@ class Config(BaseModel):
             if getattr(self, name) and self.out is None:
                 flag = name.replace("_", "-")
                 raise ValueError(f"--{flag} needs somewhere to write. Add --out DIR")
+        replaced = self.out and (self.out.expanduser() / "examples").resolve()
+        if any(Path(file).expanduser().resolve().parent == replaced for file in self.examples):
+            raise ValueError("the result would replace its own --examples. Choose another --out")
         if self.fail_fast and self.shard:
             raise ValueError("a shard applies no gates, so it cannot --fail-fast. Drop one")
         return self
 
     @property
+    def about_subject(self) -> set[str]:
+        """The options that say which model and samples are opened, and how."""
+        names = list(type(self).model_fields)
+        rest = ["surrogate", "draws", "waive", "device", "batch_size", *["seed"] * bool(self.n)]
+        return {*names[: names.index("linf")], *rest}
+
+    @property
     def subject(self) -> str:
         """Equal for audits that can share their open model and data."""
-        names = list(type(self).model_fields)
-        shared = {*names[: names.index("linf")], "surrogate", "draws", "waive", "device"}
-        return self.model_dump_json(include=shared | {"batch_size", *["seed"] * bool(self.n)})
+        return self.model_dump_json(include=self.about_subject)
 
     @property
     def certifies(self) -> bool:

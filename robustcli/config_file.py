@@ -30,6 +30,9 @@ class _Loader(yaml.BaseLoader):
     def construct_mapping(self, node: Any, deep: bool = False) -> dict[Hashable, Any]:
         seen = set()
         for key, _ in node.value:
+            if key.value == "<<":
+                problem = "merge keys are not supported, so write the options out"
+                raise yaml.MarkedYAMLError(problem=problem, problem_mark=key.start_mark)
             if (name := plain_key(key.value)) in seen:
                 problem = f"'{key.value}' is given twice"
                 raise yaml.MarkedYAMLError(problem=problem, problem_mark=key.start_mark)

@@ -23,10 +23,28 @@ EXTRAS = {
 }
 
 
+# The folders that users' code was found in.
+_searched: set[str] = set()
+
+
 def _search_in(folder: Path) -> None:
-    # Last, so that a user's file never hides a library. It stays, for imports inside functions.
-    if str(folder) not in sys.path:
-        sys.path.append(str(folder))
+    """Have imports look in `folder`: after the libraries, but before other folders of ours."""
+    # It stays there, for imports inside functions.
+    if str(folder) not in sys.path or str(folder) in _searched:
+        _searched.add(str(folder))
+        others = [entry for entry in sys.path if entry in _searched and entry != str(folder)]
+        sys.path[:] = [
+            *(entry for entry in sys.path if entry not in _searched),
+            str(folder),
+            *others,
+        ]
+    # Two experiments may each have an `arch.py` of their own.
+    own = {path.stem for path in folder.iterdir() if path.suffix == ".py" or path.is_dir()}
+    for name in [name for name in sys.modules if name.partition(".")[0] in own]:
+        file = Path(getattr(sys.modules[name], "__file__", None) or "")
+        depth = name.count(".") + (file.stem == "__init__")
+        if depth < len(file.parents) and str(file.parents[depth]) in _searched - {str(folder)}:
+            del sys.modules[name]
 
 
 def _run_file(path: Path) -> ModuleType:

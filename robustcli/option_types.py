@@ -1,7 +1,7 @@
 """Read each kind of option from a flag's text, a YAML value or a Python object."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from os import PathLike, fspath
 from typing import Annotated, Any
 
@@ -18,7 +18,7 @@ class Bare(str):
     """Text that was typed without quotes, and so may stand for a number or a truth value."""
 
 
-def listed(value: object) -> object:
+def listed(value: object) -> Sequence[Any]:
     """One value where several may stand."""
     return value if isinstance(value, list | tuple) else [value]
 

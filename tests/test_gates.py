@@ -219,14 +219,12 @@ EDITS = {
     "for Linf 0.05": lambda out: edit_report(
         out, lambda r: r["results"][0].update(robust_accuracy=0.9)
     ),
-    "for fgsm at": lambda out: edit_report(
-        out, lambda r: r["results"][0]["by_attack"].update(fgsm=1)
+    "gives for Linf": lambda out: edit_report(
+        out, lambda r: r["results"][0]["by_attack"].update(fgsm=0)
     ),
     "for clean accuracy": lambda out: edit_report(out, lambda r: r.update(clean_accuracy=1)),
-    "for union 1": lambda out: edit_report(out, lambda r: r["unions"][0].update(robust_accuracy=1)),
-    "gates do not follow": lambda out: edit_report(
-        out, lambda r: r["gates"][0].update(passed=True)
-    ),
+    "for a union": lambda out: edit_report(out, lambda r: r["unions"][0].update(robust_accuracy=1)),
+    "for the gates": lambda out: edit_report(out, lambda r: r["gates"][0].update(passed=True)),
     "not the weights": swap_weights,
     "not the samples": relabel,
 }
@@ -259,3 +257,30 @@ def test_verify_a_random_model_and_a_copied_folder(two, tmp_path):
     found = robustcli.verify(tmp_path / "b", model, two.data)
     assert found.passed
     assert found.examples > 0
+
+
+def test_compare_pairs_rows_by_index_and_refuses_files_that_disagree(two, tmp_path):
+    for name, shift in (("old", 0), ("new", 3)):
+        robustcli.audit(weakened(two, shift), two.data, linf=0.02, out=tmp_path / name)
+    expected, table = (
+        robustcli.compare(tmp_path / "old", tmp_path / "new"),
+        tmp_path / "new/samples.csv",
+    )
+    header, *rows = table.read_text().splitlines()
+    table.write_text("\n".join([header, *reversed(rows)]))
+    assert robustcli.compare(tmp_path / "old", tmp_path / "new") == expected
+    shutil.copy(tmp_path / "old/samples.csv", table)
+    with pytest.raises(InputError, match="disagree"):
+        robustcli.compare(tmp_path / "old", tmp_path / "new")
+
+
+def test_budgets_that_a_baseline_lends_are_part_of_the_work(two, tmp_path):
+    for eps in ("0.002", "0.05"):
+        robustcli.audit(two.model(), two.data, linf=eps, gate=f"l2@{eps}>0", out=tmp_path / eps)
+        report = robustcli.audit(
+            two.model(), two.data, baseline=tmp_path / eps, out=tmp_path / "new"
+        )
+        assert report.results[0].robust_accuracy == (two.distances("linf") > float(eps)).mean()
+    # A budget that only a gate asked for may move.
+    options = {"linf": 0.05, "gate": "l2@0.1>0", "baseline": tmp_path / "0.05"}
+    assert len(robustcli.audit(two.model(), two.data, **options).comparison.changes) == 2

@@ -201,7 +201,7 @@ def test_a_change_under_the_same_name_is_never_taken_for_finished_work(here, cha
 
 def test_a_change_that_no_hash_sees_shows_in_the_scores(two, tmp_path):
     def run(shift):
-        model = two.model(Apply(lambda z: z + z.new_tensor([shift, 0])))
+        model = two.model(Apply(lambda z: z + z.new_tensor([0, shift])))
         return robustcli.audit(model, two.data, linf=0.05, out=tmp_path)
 
     first, second = run(0.0), run(1.0)
@@ -217,6 +217,15 @@ def test_finished_work_serves_another_gate_and_another_place(job, here):
     report = job.audit("whole", data="moved.npz", gate="linf@0.05>=0.01", html=True)
     assert (report.passed, job.started()) == (True, [])
     assert robustcli.verify("whole", "model.py:make", "moved.npz").passed
+
+
+@pytest.mark.parametrize("name", ["report.json", "samples.csv"])
+def test_a_damaged_result_is_written_again_from_its_blocks(project, name):
+    robustcli.audit("model.py:make", "data.npz", linf=0.1, out="out")
+    whole = Path("out", name).read_bytes()
+    Path("out", name).write_bytes(whole[:99])
+    robustcli.audit("model.py:make", "data.npz", linf=0.1, out="out")
+    assert Path("out", name).read_bytes() == whole
 
 
 def test_chosen_budgets_are_not_chosen_again(project, monkeypatch):
@@ -243,15 +252,28 @@ def test_merged_shards_equal_one_process_and_apply_the_gates(job, cli, parts):
         (["s1", "s2", "s2"], "Shard 2 is in both"),
         (["s1", "seeded"], "differ in their settings"),
         (["s1", "third"], "one of 2 shards, but third is one of 3"),
+        (["s1", "lenient"], "differ in their --max-drop"),
         (["s1", "whole"], "not a finished shard"),
         (["s1", "damaged"], "Run shard 2 again"),
     ],
 )
 def test_merge_refuses(here, cli, folders, message):
     job = Project(here, blocks=2)
-    shards = {"s1": "1/2", "s2": "2/2", "seeded": "2/2", "third": "2/3", "damaged": "2/2"}
+    shards = {
+        "s1": "1/2",
+        "s2": "2/2",
+        "seeded": "2/2",
+        "third": "2/3",
+        "damaged": "2/2",
+        "lenient": "2/2",
+    }
     for name in shards.keys() & folders:
-        job.audit(name, shard=shards[name], seed=int(name == "seeded"))
+        job.audit(
+            name,
+            shard=shards[name],
+            seed=int(name == "seeded"),
+            max_drop=5 if name == "lenient" else 1,
+        )
     for block in Path("damaged").glob("*/*/1.npz"):
         block.write_bytes(b"")
     done = cli("merge", *folders, "--out", "out")

@@ -72,6 +72,10 @@ include: {threat: small, seed: 4}
         ("matrix: {weights: [epoch1.pt, gone.pt]}", "gone.pt does not exist"),
         ("matrix: {weights: gone*.pt}", "No file matches"),
         ("matrix: {seed: [1, 1]}", "are the same"),
+        ("matrix: {t: [{name: a, seed: 1}, {name: a, seed: 2}]}", "the same name"),
+        ("matrix: {t: [{seed: 1}], seed: [2]}", "Both 't' and 'seed' set seed"),
+        ("matrix: {t: [{name: ab, seed: 1}], include: {t: abc}}", "No t is named 'abc'"),
+        ("baseline: nowhere", "baseline nowhere does not exist"),
         ("matrix: {seed: []}", "has 0 runs"),
         ("matrix: {seed: [1], exclude: [{seed: 2}]}", "matches no run"),
         ("matrix: {out: [a, b]}", "for the whole sweep"),
@@ -117,6 +121,8 @@ def test_shards_of_a_sweep_merge_and_only_then_fail_on_gates(sweep, cli):
     assert cli("merge", "2", "1", "--out", "merged").exit_code == 1
     sweep(text, "--out", "out")
     assert rows("merged") == rows()
+    (note := next(Path("merged/runs").iterdir()) / "notes.txt").write_text("mine")
+    assert (cli("merge", "1", "2", "--out", "merged").exit_code, note.exists()) == (1, True)
     sweep("matrix: {weights: epoch*.pt}", "--out", "2", "--shard", "2/2")
     assert "different sweeps" in cli("merge", "1", "2", "--out", "merged").stderr
 
@@ -145,3 +151,45 @@ def test_the_example_sweeps_run(path, tmp_path):
     assert record.passed
     assert len(record.runs) > 1
     assert all(run.report.clean_accuracy > 0.7 for run in record.runs)
+
+
+def test_shards_that_saw_different_weights_under_one_name_are_refused(sweep, cli, project):
+    sweep("weights: epoch1.pt\nmatrix: {seed: [0, 1]}", "--out", "1", "--shard", "1/2")
+    (project / "epoch2.pt").replace(project / "epoch1.pt")
+    sweep("weights: epoch1.pt\nmatrix: {seed: [0, 1]}", "--out", "2", "--shard", "2/2")
+    assert "name the same weights" in cli("merge", "1", "2", "--out", "out").stderr
+
+
+def test_each_experiment_gets_its_own_imports_and_a_built_module_its_own_weights(sweep, project):
+    for name, shift in (("a", 0), ("b", 3)):
+        (project / name).mkdir()
+        (project / name / "arch.py").write_text(f"SHIFT = {shift}")
+        (project / name / "net.py").write_text(
+            "import arch, runpy\n"
+            "net = runpy.run_path('model.py')['make']()\n"
+            "net[1].bias.data[0] += arch.SHIFT\n"
+        )
+    sweep("matrix: {model: '?/net.py:net'}", "--out", "out")
+    assert [row["clean_accuracy"] == "0.9" for row in rows()] == [True, True, False, False]
+    (project / "built_once.py").write_text(
+        "import runpy\nnet = runpy.run_path('model.py')['make']()"
+    )
+    sweep("matrix: {model: 'built_once:net', weights: [epoch10.pt, null]}", "--out", "out")
+    assert [row["clean_accuracy"] == "0.9" for row in rows()] == [False, False, True, True]
+
+
+def test_gates_add_up_arguments_merge_and_null_clears(project):
+    (project / "s.yaml").write_text(
+        f"{BASE}gate: clean>0\nmodel_args: {{a: 1}}\n"
+        "matrix: {t: [{name: x, gate: l2@1>0, model_args: {b: 2}, linf: null, l2: 1}]}\n"
+        "include: [{l2: 3, t: x}]"
+    )
+    first, second = (run.config for run in read_sweep(project / "s.yaml", {}).runs)
+    assert (first.gate, first.model_args) == (("clean>0", "l2@1>0"), {"a": 1, "b": 2})
+    assert (first.budgets, second.budgets) == ({"l2": (1,)}, {"l2": (3,)})
+
+
+def test_a_run_that_failed_fast_is_not_ranked_on_its_figures(sweep):
+    done = sweep("fail_fast: true\ngate: clean>=0.88\nmatrix: {weights: epoch*.pt}", "--out", "out")
+    assert (rows()[-1]["caveat"], rows()[-1]["robust_accuracy"]) == ("stopped early", "")
+    assert re.findall(r"^ (epoch\d+)", done.stdout, re.M)[-1] == "epoch10"

@@ -27,6 +27,8 @@ def merge(
         from robustcli.sweep.record import SWEEP
 
         if (folders[0] / SWEEP).exists():
+            if html:
+                raise InputError("A sweep always gets sweep.html. Leave out --html.")
             show_sweep(record := merge_sweep(folders, out))
             code = record.exit_code
         else:

@@ -105,7 +105,7 @@ class BlockRun:
         """Attack every sample that is right when clean, and `prove` what can be of the rest."""
         aimed = {} if self._plan.target is None else self._aim(watch)
         ledger, right = self._main.ledger, self._right
-        shown = self._attack(self._main, right, "shown", watch)
+        shown = self._attack(self._main, right, "{}_at", watch)
         columns = self._verdicts()
         for norm, column in self._plan.columns.items() if prove and self.finished else ():
             assert prove
@@ -120,7 +120,7 @@ class BlockRun:
             )
             self._notes.proof_seconds += time.perf_counter() - start
         for key in self._plan.steps:
-            columns[f"{step_name(key)}_at"] = _spread(ledger.distance[key], right)
+            columns[f"_own_{step_name(key)}"] = _spread(ledger.distance[key], right)
             columns[f"_changed_{step_name(key)}"] = _spread(ledger.changed[key], right)
         examples = {}
         for norm, closest in ledger.closest.items():
@@ -149,7 +149,7 @@ class BlockRun:
         eligible = self._right & (classes != self._labels)
         block = self._block(TargetClass, classes, eligible)
         columns: dict[str, NDArray[Any]] = {"target": classes.cpu().numpy()}
-        columns |= self._attack(block, eligible, "aimed", watch)
+        columns |= self._attack(block, eligible, "_aimed_{}", watch)
         for norm, examples in block.ledger.examples.items():
             columns[f"{norm}_target_at"] = _spread(block.ledger.closest[norm], eligible)
             rows = eligible[self._right].nonzero()[:, 0]
@@ -166,9 +166,9 @@ class BlockRun:
         return Block(index, x, logits, Ledger(self._model, x, goal, self._plan.columns))
 
     def _attack(
-        self, block: Block, chosen: Tensor, goal: str, watch: Watch
+        self, block: Block, chosen: Tensor, column: str, watch: Watch
     ) -> dict[str, NDArray[Any]]:
-        """Run every step, and return the distances behind each attack's column of the table."""
+        """Run every step, and return the distances behind each attack's `column` of the table."""
         plan, ledger, shown = self._plan, block.ledger, {}
         total = sum(self._weights.values()) * (1 if plan.target is None else 2)
         for norm, name in plan.steps:
@@ -183,7 +183,7 @@ class BlockRun:
             for key in plan.steps:
                 if key[1] == name:
                     found = ledger.closest[key[0]] if cumulative else ledger.distance[key]
-                    shown[f"_{goal}_{step_name(key)}"] = _spread(found, chosen)
+                    shown[column.format(step_name(key))] = _spread(found, chosen)
         return shown
 
     def _step(self, block: Block, norm: str, name: str) -> None:

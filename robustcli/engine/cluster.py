@@ -153,7 +153,13 @@ class Cluster:
             while one.waiting and len(blocks) < self._workers():
                 job, number = one.job, one.waiting.popleft()
                 order = Order(
-                    job.setup, job.scan, number, job.pictured(number), Path.cwd(), self._threads
+                    job.setup,
+                    job.scan,
+                    job.asked,
+                    number,
+                    job.pictured(number),
+                    Path.cwd(),
+                    self._threads,
                 )
                 task = self._task.remote(order, self._shared)
                 blocks[task] = one, number

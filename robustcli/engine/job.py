@@ -51,9 +51,10 @@ class Job:
     def __init__(self, subject: Subject, attacks: Mapping[str, Attack], stack: ExitStack) -> None:
         self.config: Config = subject.config
         self.scan, self.runner = subject.scan, Runner(subject, attacks)
-        config, hashes = self.config, fingerprint(subject, attacks)
+        config = self.config
         self._baseline = Baseline(config) if config.baseline else None
-        listed = config.budgets or (self._baseline.listed if self._baseline else {})
+        listed = self.asked = config.budgets or (self._baseline.listed if self._baseline else {})
+        hashes = fingerprint(subject, attacks, listed)
         self.plan: Plan = make_plan(config, attacks, listed, subject)
         self._environment = environment(subject.model)
         self._folder = stack.enter_context(ResultFolder(config.out)) if config.out else None

@@ -13,6 +13,7 @@ from robustcli.errors import InputError
 from robustcli.models.devices import choose_device
 from robustcli.plugins import build_attacks
 from robustcli.preflight.subject import Subject
+from robustcli.recheck.baseline import Baseline
 from robustcli.store.results import result_folder
 from robustcli.threats import THREATS, Threat
 
@@ -39,6 +40,8 @@ def check_options(config: Config) -> None:
     for key in ("model", "weights", "data", "labels", "surrogate"):
         if file := missing_file(getattr(config, key) or ""):
             raise InputError(f"The {key} {file} does not exist. Check the path.")
+    if config.baseline:
+        Baseline(config)
     attacks = choose_attacks(config)
     for norm in {*config.budgets, *(norm for gate in config.gates for norm, _ in gate.budgets)}:
         _check_attacked(norm, attacks)

@@ -23,6 +23,8 @@ class Order:
 
     setup: Setup
     scan: Scan
+    # The budgets that were asked for, which are none if they were left to be chosen.
+    asked: dict[str, tuple[float, ...]]
     number: int
     pictured: bool
     folder: Path
@@ -49,7 +51,7 @@ def _prepare(order: Order, objects: tuple[object, object]) -> tuple[Runner, Plan
         config = config.model_copy(update={"device": "cuda"})
     _held.subjects = _held.subjects or Subjects(*objects)
     subject, attacks = _held.subjects.get(config, order.scan), choose_attacks(config)
-    mine = {"hashes": fingerprint(subject, attacks), "probe": probe_scores(subject)}
+    mine = {"hashes": fingerprint(subject, attacks, order.asked), "probe": probe_scores(subject)}
     if subject.model.noise:  # Its draws differ between devices.
         del mine["probe"]
     if not order.setup.continues(order.setup.model_copy(update=mine)):

@@ -30,3 +30,5 @@ class Loaded:
     half: bool = False
     # The user's own files that made it, other than its weights.
     code: tuple[str, ...] = ()
+    # Of its weights, and of its code.
+    hashes: tuple[str, str] = ("", "")

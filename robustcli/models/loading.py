@@ -1,6 +1,8 @@
 """Turn a model spec into a torch module."""
 
 from collections.abc import Mapping
+from contextlib import ExitStack
+from copy import deepcopy
 from dataclasses import replace
 from os import PathLike, fspath
 from pathlib import Path
@@ -11,6 +13,7 @@ from torch import nn
 from robustcli.errors import InputError
 from robustcli.findings import Findings
 from robustcli.importing import call_factory, import_object, source_files
+from robustcli.models.hashing import code_hash, weights_hash
 from robustcli.models.loaded import Loaded
 from robustcli.models.precision import is_half
 from robustcli.models.weights import load_weights
@@ -19,12 +22,16 @@ from robustcli.models.weights import load_weights
 def load_model(
     source: object,
     findings: Findings,
+    stack: ExitStack,
     *,
     weights: str | None = None,
     arguments: Mapping[str, Any] | None = None,
     trust: bool = False,
 ) -> Loaded:
-    """The model that `source` names, is, or makes when called."""
+    """The model that `source` names, is, or makes when called.
+
+    A module that was already built gets its own weights back when `stack` closes.
+    """
     spec = fspath(source) if isinstance(source, str | PathLike) else ""
     library, _, name = spec.partition(":")
     if name and library.lower() in ("torchvision", "timm", "hf"):
@@ -40,9 +47,17 @@ def load_model(
     else:
         found = import_object(spec, "model") if spec else source
         loaded = _from_python(found, spec or "The model", arguments or {}, bool(weights))
+        if weights and found is loaded.module:
+            stack.callback(loaded.module.load_state_dict, deepcopy(loaded.module.state_dict()))
     if weights:
         load_weights(loaded.module, weights, trust)
-    return replace(loaded, half=is_half(loaded.module))
+    # The name of a factory or of a library's model, but not that of a file.
+    made_by = spec.rpartition(":")[2] if ":" in spec else ""
+    hashes = (
+        weights_hash(loaded.module),
+        code_hash(loaded.module, loaded.code, made_by, arguments or {}),
+    )
+    return replace(loaded, half=is_half(loaded.module), hashes=hashes)
 
 
 def _is_model_file(path: Path) -> bool:

@@ -61,10 +61,15 @@ def open_subject(
     if data is None:
         raise InputError("No data was given. Add --data FILE.npz.")
     device, findings = choose_device(config.device), Findings(config.waive)
-    loaded = load_model(
-        model, findings, weights=config.weights, arguments=config.model_args, trust=config.trust
-    )
     with ExitStack() as stack:
+        loaded = load_model(
+            model,
+            findings,
+            stack,
+            weights=config.weights,
+            arguments=config.model_args,
+            trust=config.trust,
+        )
         source = open_source(data, config, loaded.resize, findings, stack)
         samples = Samples(source, np.arange(source.count))
         samples = samples.draw(config.n, config.seed) if config.n else samples
@@ -76,7 +81,7 @@ def open_subject(
             check_agreement(found, trial, config, loaded, findings)
         surrogate = None
         if config.surrogate:
-            surrogate = load_model(config.surrogate, Findings(), trust=config.trust)
+            surrogate = load_model(config.surrogate, Findings(), stack, trust=config.trust)
             stack.enter_context(borrowed(surrogate.module, device))
         subject = Subject(
             config,

@@ -17,6 +17,8 @@ class Baseline:
         folder = result_folder(config.baseline)
         if config.out and config.out.expanduser().resolve() == folder.resolve():
             raise InputError("The result would replace its own baseline. Choose another --out.")
+        if not folder.is_dir():
+            raise InputError(f"The baseline {folder} does not exist. Put that result folder there.")
         self._report, self._outcome = read_whole(folder)
         self._max_drop = config.max_drop
 

@@ -7,42 +7,42 @@ from pathlib import Path
 from robustcli.budgets import cell_label
 from robustcli.errors import InputError
 from robustcli.gates import parse_gate
+from robustcli.recheck.recount import miscounts, read_complete
 from robustcli.report.outcome import Outcome
 from robustcli.report.record import Change, Comparison, Report
 from robustcli.report.statistics import holm, share, sign_test
-from robustcli.store.results import read_report, read_samples
 
 LEVEL = 0.05
 _SHOWN = 10
+_EFFORTS = ("quick", "standard", "thorough")
+_STANDARD = 2
 Cell = tuple[str, float]
 
 
 def read_whole(folder: Path) -> tuple[Report, Outcome]:
-    """A result that covers all of its samples."""
-    report = read_report(folder)
-    if not report.complete:
-        raise InputError(f"{folder} is a shard, or stopped early. Merge it, or run it in full.")
-    outcome = read_samples(folder, report)
-    if len(outcome) != report.samples:
-        raise InputError(f"The files in {folder} do not belong together. Run that audit again.")
+    """A complete result whose files agree."""
+    report, outcome = read_complete(folder)
+    if problem := next(miscounts(report, outcome), None):
+        raise InputError(f"The files in {folder} disagree. {problem} Run that audit again.")
     return report, outcome
 
 
 def check_comparable(
     old: Report, data: str, bounds: object, cells: Collection[Cell], gates: Collection[str]
 ) -> None:
-    """Refuse unless a new audit has the old one's samples and threats. Its `gates` may add some."""
+    """Refuse unless a new audit has the old one's samples and threats. Gates may add budgets."""
     if old.hashes.data != data:
         raise InputError(
-            "The two results are for different data: other samples, labels or preprocessing. "
+            "The two results are for different data: other samples, labels or resizing. "
             "Audit both on the same data, with the same -n, --first and, under -n, --seed."
         )
     if old.bounds != bounds:
         raise InputError(
             "The two results have different input bounds. Give both the same --bounds."
         )
-    gated = {cell for text in gates for cell in parse_gate(text).budgets}
-    if odd := (set(old.cells) - set(cells)) | (set(cells) - set(old.cells) - gated):
+    gated = {cell for text in (*gates, *old.config["gate"]) for cell in parse_gate(text).budgets}
+    odd = set(old.cells) ^ set(cells)
+    if odd := odd - gated if set(old.cells) & set(cells) else odd:
         raise InputError(
             f"The two results are for different threats: only one has "
             f"{', '.join(cell_label(*cell) for cell in sorted(odd)[:4])}. "
@@ -50,11 +50,16 @@ def check_comparable(
         )
 
 
+def _strength(report: Report) -> int:
+    searched = any(attack.name == "search" for attack in report.attacks)
+    return _EFFORTS.index(report.config["effort"]) + 1 if searched else 0
+
+
 def compare(
     old: Report, before: Outcome, new: Report, after: Outcome, max_drop: float
 ) -> Comparison:
     """A cell regresses if it drops by over `max_drop` points, and an exact paired test agrees."""
-    cells: list[Cell | None] = [None, *old.cells]
+    cells: list[Cell | None] = [None, *(cell for cell in old.cells if cell in new.cells)]
     pairs = [
         (before.robust([cell] if cell else []), after.robust([cell] if cell else []))
         for cell in cells
@@ -80,16 +85,17 @@ def compare(
     ]
     doubts = list(dict.fromkeys(finding.id for finding in new.findings if finding.blocks))
     notes = [f"The finding {name} makes the new result unreliable." for name in doubts]
-    if old.searched and not new.searched:
+    earlier, later = _strength(old), _strength(new)
+    if later < min(earlier, _STANDARD):
         doubts.append("weaker")
         notes.append(
-            "Only the old result had the full search, so a regression could hide. "
+            "The new result had a weaker search than the old, so a regression could hide. "
             "Audit both with the same attacks and effort."
         )
+    elif later != earlier:
+        notes.append(f"The {'new' if later > earlier else 'old'} result had the stronger search.")
     elif not new.searched:
         notes.append("Both ran without the full search.")
-    elif not old.searched:
-        notes.append("Only the new result had the full search, which may account for a drop.")
     if any(not c.regressed and 100 * (c.old - c.new) > max_drop + 1e-9 for c in changes):
         notes.append("Some drops exceed the tolerance, but there are too few samples to be sure.")
     passed = not doubts and not any(change.regressed for change in changes)

@@ -1,7 +1,6 @@
 """Recheck a result from its saved examples. No attack runs, and no code that the result names."""
 
-from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -10,22 +9,19 @@ from typing import Any
 import numpy as np
 import torch
 
-from robustcli.budgets import cell_label
-from robustcli.config import Config, make_config
+from robustcli.config import make_config
 from robustcli.data.example_files import ExampleFile
 from robustcli.data.source import Whole
 from robustcli.engine.blocks import clean_logits
 from robustcli.engine.draws import mostly_reaches
-from robustcli.engine.fingerprint import data_hash, weights_hash
+from robustcli.engine.fingerprint import data_hash
 from robustcli.engine.goals import WrongClass
 from robustcli.engine.planning import make_threat
 from robustcli.errors import InputError
 from robustcli.preflight.subject import Subject, open_subject
+from robustcli.recheck.recount import miscounts, read_complete
 from robustcli.report.outcome import Outcome
 from robustcli.report.record import Report
-from robustcli.report.statistics import interval, share
-from robustcli.report.summary import class_results, gate_results, union
-from robustcli.store.results import read_report, read_samples
 
 # The options that say how the data was read. They are plain values, and name no code.
 _INHERITED = ("mean", "std", "output", "scores", "size", "bounds", "n", "first", "seed", "draws")
@@ -51,19 +47,16 @@ def verify_result(
     folder: Path, options: Mapping[str, Any], model: object = None, data: object = None
 ) -> Verification:
     """Hold the result in `folder` against the model and data that `options` name."""
-    report = read_report(folder)
-    if not report.complete:
-        raise InputError(f"{folder} is a shard, or stopped early. Merge it, or run it in full.")
+    report, outcome = read_complete(folder)
     if not report.config.get("save_examples"):
         raise InputError(f"{folder} holds no examples. Run the audit with --save-examples.")
-    outcome = read_samples(folder, report)
-    inherited = {key: report.config.get(key) for key in (*_INHERITED, "gate")}
+    inherited = {key: report.config.get(key) for key in _INHERITED}
     if report.config.get("classes"):
         inherited["classes"] = {name: label for label, name in report.names.items()}
     config = make_config(inherited, options, {"waive": _WAIVED})
-    found = Verification(report.samples, problems=list(_miscounts(report, outcome, inherited)))
+    found = Verification(report.samples, problems=list(miscounts(report, outcome)))
     with open_subject(config, model, data) as subject:
-        if weights_hash(subject.loaded.module) != report.hashes.weights:
+        if subject.loaded.hashes[0] != report.hashes.weights:
             found.problems.append("These are not the weights that were audited.")
         if data_hash(subject) != report.hashes.data:
             found.problems.append("These are not the samples that were audited.")
@@ -74,52 +67,6 @@ def verify_result(
         else:
             _recheck(folder, report, outcome, subject, found)
     return found
-
-
-def _miscounts(report: Report, outcome: Outcome, inherited: Mapping[str, Any]) -> Iterator[str]:
-    """Every figure of the report that `samples.csv` does not give."""
-    said: dict[str, tuple[object, object]] = {
-        "the number of samples": (report.samples, len(outcome)),
-        "clean accuracy": (report.clean_accuracy, share(outcome.right)),
-        "the clean interval": (report.clean_interval, interval(outcome.right)),
-    }
-    for one in report.results:
-        robust, cell = outcome.robust([(one.norm, one.eps)]), cell_label(one.norm, one.eps)
-        said[cell] = one.robust_accuracy, share(robust)
-        said[f"the interval of {cell}"] = one.interval, interval(robust)
-        if one.certified_accuracy is not None:
-            proved = outcome.certified([(one.norm, one.eps)])
-            said[f"the certified share at {cell}"] = one.certified_accuracy, share(proved & robust)
-        for name, value in one.by_attack.items():
-            # A cumulative attack's column lies between its own examples' and the worst case.
-            own = share(outcome.right & (outcome.columns.get(f"{one.norm}_{name}_at", 0) > one.eps))
-            said[f"{name} at {cell}"] = value, min(max(value, share(robust)), own)
-    for place, both in enumerate([*report.unions, *report.pairs]):
-        counted = union(outcome, both.budgets)
-        said[f"union {place + 1}"] = (
-            (both.robust_accuracy, *both.interval),
-            (
-                counted.robust_accuracy,
-                *counted.interval,
-            ),
-        )
-    for name, (claimed, counted_) in said.items():
-        if not np.allclose(claimed, counted_, 0, 1e-9):  # type: ignore[arg-type]
-            yield f"The report gives {claimed} for {name}, but samples.csv gives {counted_}."
-    try:
-        classes = class_results(outcome, report.focus)
-    except (LookupError, ValueError):
-        classes = []
-    if report.classes != classes:
-        yield "The report's figures by class do not follow from samples.csv."
-    sizes = Counter(outcome["label"].tolist())
-    gates = gate_results(
-        Config(gate=inherited["gate"]), outcome, sizes, report.findings, True, report.searched
-    )
-    if [(g.gate, g.count, g.passed, round(g.value, 9)) for g in report.gates] != [
-        (g.gate, g.count, g.passed, round(g.value, 9)) for g in gates
-    ]:
-        yield "The report's gates do not follow from samples.csv."
 
 
 def _recheck(

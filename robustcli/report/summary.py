@@ -34,7 +34,10 @@ def summarise(setup: Setup, outcome: Outcome, reviews: Iterable[Finding], comple
             "attacks. Give --bounds that keep inputs where it is defined.",
         )
     proved = config.certifies and all(finding.id != "not-certified" for finding in findings)
-    results = [_result(setup, outcome, norm, eps, proved) for norm, eps in setup.cells]
+    results = [
+        result(outcome, norm, eps, _ran(setup, outcome, norm, complete), proved)
+        for norm, eps in setup.cells
+    ]
     focus = _focus(results, share(outcome.right))
     rows = zip(*setup.listed.values(), strict=False) if len(setup.listed) > 1 else ()
     searched = "search" in setup.parameters and config.effort != "quick"
@@ -53,7 +56,7 @@ def summarise(setup: Setup, outcome: Outcome, reviews: Iterable[Finding], comple
         names=setup.names,
         targeted=_targeted(setup, outcome),
         median_distance={
-            norm: _median(outcome[f"{norm}_broken_at"][outcome.right])
+            norm: median_distance(outcome, norm)
             for norm in setup.budgets
             if (norm, "min-distance") in setup.steps
         },
@@ -101,18 +104,27 @@ def _median(values: NDArray[Any]) -> float | None:
     return middle if math.isfinite(middle) else None
 
 
-def _shown(setup: Setup, outcome: Outcome, norm: str, goal: str) -> dict[str, NDArray[Any]]:
-    """By attack, the distances behind its column of the table."""
-    return {key[1]: outcome[f"_{goal}_{step_name(key)}"] for key in setup.steps if key[0] == norm}
+def median_distance(outcome: Outcome, norm: str) -> float | None:
+    """Over the samples that are right when clean."""
+    return _median(outcome[f"{norm}_broken_at"][outcome.right])
 
 
-def _result(setup: Setup, outcome: Outcome, norm: str, eps: float, proved: bool) -> record.Result:
+def _ran(setup: Setup, outcome: Outcome, norm: str, complete: bool) -> list[str]:
+    """The attacks in one norm, without those that an early stop left out."""
+    steps = [key for key in setup.steps if complete or step_name(key) in outcome.notes.costs]
+    return [name for own, name in steps if own == norm]
+
+
+def result(
+    outcome: Outcome, norm: str, eps: float, attacks: list[str], proved: bool
+) -> record.Result:
+    """The row of the table for one budget."""
     robust, standing = outcome.robust([(norm, eps)]), outcome.right
     by_attack, added = {}, {}
-    for name, distance in _shown(setup, outcome, norm, "shown").items():
-        by_attack[name] = share(outcome.right & (distance > eps))
-        added[name] = int((standing & (distance <= eps)).sum())
-        standing = standing & (distance > eps)
+    for name in attacks:
+        unbroken = outcome[f"{step_name((norm, name))}_at"] > eps
+        by_attack[name], added[name] = share(outcome.right & unbroken), (standing & ~unbroken).sum()
+        standing = standing & unbroken
     return record.Result(
         norm=norm,
         eps=eps,
@@ -120,7 +132,7 @@ def _result(setup: Setup, outcome: Outcome, norm: str, eps: float, proved: bool)
         interval=interval(robust),
         by_attack=by_attack,
         added=added,
-        certified_accuracy=share(outcome.certified([(norm, eps)])) if proved else None,
+        certified_accuracy=share(outcome.certified([(norm, eps)]) & robust) if proved else None,
     )
 
 
@@ -165,8 +177,8 @@ def _targeted(setup: Setup, outcome: Outcome) -> record.Targeted | None:
             eps=eps,
             success_rate=share(outcome[f"{norm}_target_at"][eligible] <= eps),
             by_attack={
-                name: share(distance[eligible] <= eps)
-                for name, distance in _shown(setup, outcome, norm, "aimed").items()
+                name: share(outcome[f"_aimed_{step_name((norm, name))}"][eligible] <= eps)
+                for name in _ran(setup, outcome, norm, True)
             },
         )
         for norm, eps in setup.cells
@@ -179,7 +191,7 @@ def _targeted(setup: Setup, outcome: Outcome) -> record.Targeted | None:
 
 def _attack(setup: Setup, outcome: Outcome, norm: str, name: str) -> record.AttackSummary:
     step = step_name((norm, name))
-    broke = np.isfinite(distance := outcome[f"{step}_at"])
+    broke = np.isfinite(distance := outcome[f"_own_{step}"])
     return record.AttackSummary(
         name=name,
         norm=norm,

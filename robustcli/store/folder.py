@@ -55,11 +55,20 @@ class ResultFolder:
             return dict(stored) if "robustcli" in stored["environment"] else {}
         return {}
 
-    def _ours(self) -> set[str]:
-        """The files that the last report lists, or that a run was about to write."""
-        names = set(self._stored().get("files", []))
+    def _listed(self) -> dict[str, int | None]:
+        """The size of each file that was published, or None while one is on its way."""
         with suppress(OSError, ValueError, TypeError):
-            names.update(json.loads(self._list.read_bytes()))
+            return dict(json.loads(self._list.read_bytes()))
+        return {}
+
+    def _sizes(self, names: list[str]) -> dict[str, int]:
+        paths = {name: self._path / name for name in names}
+        return {name: path.stat().st_size if path.exists() else -1 for name, path in paths.items()}
+
+    def _ours(self) -> set[str]:
+        """The files that the last report lists, or that we noted as we wrote them."""
+        names = set(self._stored().get("files", []))
+        names.update(self._listed())
         names.update([HTML] * is_our_page(self._path / HTML))
         examples = {f"examples/{path.name}" for path in self._path.glob("examples/*.npz")}
         return names & {*_VIEWS, *examples}
@@ -93,7 +102,7 @@ class ResultFolder:
         left_out = [GALLERY] * (not report.gallery) + [HTML] * (not config.html)
         names = [*examples, *(name for name in _VIEWS if name not in left_out)]
         report = report.model_copy(update={"files": names})
-        whole = all((self._path / name).is_file() for name in names)
+        whole = self._listed() == self._sizes(names)
         if kept and whole and self._stored() == json.loads(report.model_dump_json()):
             return report
         self._check_free(names)
@@ -105,18 +114,36 @@ class ResultFolder:
                     with replaced(draft / f"examples/{norm}.npz") as file:
                         _write_examples(file, outcome, norm, setup.input_shape, sources)
                 _write_views(draft, report, outcome)
-                write_text(self._list, json.dumps(sorted(old | set(names))))
+                write_text(self._list, json.dumps(dict.fromkeys(sorted(old | set(names)))))
                 for name in sorted(old - set(names) | {REPORT}):
                     (self._path / name).unlink(missing_ok=True)
                 for name in names:
                     if (draft / name).exists():
                         (self._path / name).parent.mkdir(exist_ok=True)
                         (draft / name).replace(self._path / name)
-                self._list.unlink()
+                write_text(self._list, json.dumps(self._sizes(names)))
             finally:
                 shutil.rmtree(draft, ignore_errors=True)
         self._tidy(report)
         return report
+
+    def copy(self, source: Path) -> None:
+        """Replace the result by the one in `source`."""
+        names = sorted(ResultFolder(source)._ours(), key=REPORT.__eq__)
+        self._check_free(names)
+        with writing(self._path):
+            for name in self._ours():
+                (self._path / name).unlink(missing_ok=True)
+            if (source / WORK).is_dir():
+                shutil.copytree(
+                    source / WORK,
+                    self.work,
+                    ignore=shutil.ignore_patterns("lock"),
+                    dirs_exist_ok=True,
+                )
+            for name in names:
+                (self._path / name).parent.mkdir(exist_ok=True)
+                shutil.copyfile(source / name, self._path / name)
 
     def _tidy(self, report: Report) -> None:
         """Keep the blocks of this work alone, and no second copy of its examples."""

@@ -53,8 +53,9 @@ def _difference(one: Setup, other: Setup) -> str | None:
             return name
     if one.listed != other.listed or one.budgets != other.budgets:
         return "budgets"
-    if (one.config.gate, one.config.waive) != (other.config.gate, other.config.waive):
-        return "gates"
+    for name in ("gate", "waive", "baseline", "max_drop"):
+        if getattr(one.config, name) != getattr(other.config, name):
+            return f"--{name.replace('_', '-')}"
     return None if one.continues(other) else "settings"
 
 

@@ -93,6 +93,7 @@ def read_samples(folder: Path, report: Report) -> Outcome:
         if not needed <= set(names) or not rows:
             raise ValueError(f"it lacks {', '.join(sorted(needed - set(names))) or 'rows'}")
         table = np.array([[float(cell or "nan") for cell in row] for row in rows])
+        table = table[np.argsort(table[:, names.index("index")], kind="stable")]
         columns = dict(zip(names, table.T, strict=True))
         for name, values in columns.items():
             if name in _WHOLE:

@@ -101,6 +101,9 @@ class Work:
 
     def close_shard(self, shard: tuple[int, int], reviews: Reviews) -> None:
         """Note that a shard has ended, with what its attacks made of it."""
+        for part, parts in self.shards():
+            if parts != shard[1]:
+                (self.path / f"shard-{part}-of-{parts}.json").unlink()
         text = TypeAdapter(Reviews).dump_json(reviews).decode()
         write_text(self.path / "shard-{}-of-{}.json".format(*shard), text)
 

@@ -1,16 +1,16 @@
 """Write a sweep's folder, and join the folders of its shards."""
 
-import shutil
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from robustcli.errors import InputError
-from robustcli.store.files import locked, write_text, writing
+from robustcli.store.files import locked, write_text
+from robustcli.store.folder import ResultFolder
 from robustcli.store.merging import check_shards
 from robustcli.store.results import WORK, read_report
 from robustcli.sweep import views
-from robustcli.sweep.record import SWEEP, SweepRecord, read_record
+from robustcli.sweep.record import SWEEP, RunRecord, SweepRecord, read_record
 
 RUNS = "runs"
 _PAGE = "sweep.html"
@@ -21,7 +21,14 @@ _FILES = ("results.csv", "summary.md", "junit.xml", _PAGE, SWEEP)
 def claim(out: Path) -> Iterator[None]:
     """Hold `out` for one sweep, unless that would overwrite something else."""
     mark = out / WORK / "sweep"
-    if not mark.exists() and (taken := [name for name in _FILES if (out / name).exists()]):
+    ours = False
+    with suppress(InputError):
+        ours = bool(read_record(out))
+    if (
+        not ours
+        and not mark.exists()
+        and (taken := [name for name in _FILES if (out / name).exists()])
+    ):
         raise InputError(
             f"{out / taken[0]} is not part of a robustcli sweep, and would be overwritten. "
             "Choose another --out folder."
@@ -59,18 +66,36 @@ def merge_sweep(folders: Sequence[Path], out: Path) -> SweepRecord:
             raise InputError(f"{folders[0]} and {folder} are of different sweeps. Merge one.")
         shards.append((record.shard, folder))
     check_shards(shards)
-    runs = list(first.runs)
+    runs, sources = list(first.runs), {}
+    for record, folder in records:
+        for place, run in enumerate(record.runs):
+            if run.error is not None:
+                runs[place] = run
+            elif run.exit_code is not None:
+                sources[run.folder] = folder / RUNS / run.folder
+                runs[place] = run.model_copy(update={"report": read_report(sources[run.folder])})
+    _check_inputs(runs)
     with claim(out):
-        for record, folder in records:
-            for place, run in enumerate(record.runs):
-                if run.exit_code is None:
-                    continue
-                source, runs[place] = folder / RUNS / run.folder, run
-                if run.error is None:
-                    runs[place] = run.model_copy(update={"report": read_report(source)})
-                    with writing(out):
-                        shutil.rmtree(out / RUNS / run.folder, ignore_errors=True)
-                        shutil.copytree(source, out / RUNS / run.folder)
+        for name, source in sources.items():
+            with ResultFolder(out / RUNS / name) as result:
+                result.copy(source)
         merged = SweepRecord(plan=first.plan, runs=runs)
         publish(merged, out)
     return merged
+
+
+def _check_inputs(runs: Sequence[RunRecord]) -> None:
+    """Refuse if one name stood for different content in different shards."""
+    seen: dict[tuple[str, str], tuple[str, RunRecord]] = {}
+    for run in runs:
+        for kind, tag in zip(
+            ("weights", "code", "data"), (run.inputs[0], *run.inputs), strict=True
+        ):
+            if run.report:
+                content = getattr(run.report.hashes, kind)
+                earlier, other = seen.setdefault((kind, tag), (content, run))
+                if earlier != content:
+                    raise InputError(
+                        f"The runs {other.name} and {run.name} name the same {kind}, which changed "
+                        "between them. Run every shard again."
+                    )

@@ -3,17 +3,17 @@
 import glob
 import hashlib
 import itertools
-import json
 import math
 import re
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from robustcli.config import Config, make_config, plain_key
 from robustcli.config_file import anchored, read_yaml
 from robustcli.errors import InputError, suggest
+from robustcli.option_types import listed
 
 MOST_RUNS = 10_000
 _GLOBBED = ("model", "weights", "data")
@@ -32,6 +32,10 @@ class Choice:
     options: Options
 
 
+def _name(axes: Mapping[str, str]) -> str:
+    return ", ".join(f"{axis}={label}" for axis, label in axes.items()) or "audit"
+
+
 @dataclass(frozen=True)
 class Run:
     """One audit of a sweep."""
@@ -41,11 +45,13 @@ class Run:
     config: Config
     # Follows from its options as they were typed, so that it outlasts changes to the other runs.
     tag: str
+    # Equal among runs that name the same model, and among those that name the same data too.
+    inputs: tuple[str, str]
 
     @property
     def name(self) -> str:
         """How tables and messages call it."""
-        return ", ".join(f"{axis}={label}" for axis, label in self.axes.items()) or "audit"
+        return _name(self.axes)
 
     @property
     def folder(self) -> str:
@@ -82,7 +88,7 @@ def _matches(axis: str, value: Any, folder: Path) -> list[Any]:
     """The files that a pattern stands for, or else just the value."""
     if axis not in _GLOBBED or not isinstance(value, str) or not re.search(r"[*?]", value):
         return [value]
-    pattern, part = re.fullmatch(r"(.*?)((?<=\w):[\w.]+)?", value).groups("")  # type: ignore[union-attr]
+    pattern, part = re.fullmatch(r"(.*?)((?<=\w):[\w.]+)?", value.strip(), re.S).groups("")  # type: ignore[union-attr]
     pattern = str(Path(pattern).expanduser())
     for root in (folder, Path()):
         if found := glob.glob(pattern, root_dir=root, recursive=True):  # noqa: PTH207
@@ -99,7 +105,7 @@ def _choices(axis: str, values: object, folder: Path) -> Iterator[Choice]:
             for items in itertools.product(*varied.values()):
                 options = dict(zip(varied, items, strict=True))
                 found = [str(item) for key, item in options.items() if item != bundle[key]]
-                yield Choice(" ".join([name, *found]) if name else _label(options), options)
+                yield Choice(" ".join([_label(name), *found]) if name else _label(options), options)
         elif axis in Config.model_fields:
             for item in _matches(axis, value, folder):
                 yield Choice("default" if item is None else _label(item), {axis: item})
@@ -143,45 +149,81 @@ def _combinations(base: Options, folder: Path) -> Iterator[dict[str, Choice]]:
     if unused:
         raise InputError(f"The exclude entry '{_label(unused[0])}' matches no run. Check it.")
     for entry in included:
-        parts = {
-            key: [one for one in axes.get(key, []) if one.label == _label(value)]
-            or ([Choice(str(value), {})] if key == "name" else list(_choices(key, [value], folder)))
-            for key, value in entry.items()
-        }
-        yield from (
-            dict(zip(parts, row, strict=True)) for row in itertools.product(*parts.values())
-        )
+        parts = {key: _included(key, value, axes, folder) for key, value in entry.items()}
+        for row in itertools.product(*parts.values()):
+            # An option that the entry spells out wins over a bundle that it names.
+            yield {
+                key: Choice(
+                    one.label, {k: v for k, v in one.options.items() if k == key or k not in entry}
+                )
+                for key, one in zip(parts, row, strict=True)
+            }
+
+
+def _included(
+    key: str, value: object, axes: Mapping[str, list[Choice]], folder: Path
+) -> list[Choice]:
+    labels = {choice.label: choice for choice in axes.get(key, [])}
+    if _label(value) in labels:
+        return [labels[_label(value)]]
+    if labels and key not in Config.model_fields and not isinstance(value, Mapping):
+        raise InputError(f"No {key} is named '{value}'. {suggest(_label(value), labels)}")
+    return [Choice(_label(value), {})] if key == "name" else list(_choices(key, [value], folder))
+
+
+def _joined(base: Options, choices: Mapping[str, Choice], flags: Options) -> Options:
+    """A run's options. Gates add up, arguments merge, and the rest replace the top level's."""
+    options, setters = dict(base), dict.fromkeys(flags, "a flag")
+    for axis, choice in choices.items():
+        for key, value in choice.options.items():
+            if key in _WHOLE_SWEEP:
+                raise InputError(f"'{key}' is for the whole sweep. Move it to the top level.")
+            if key == "gate":
+                value = [*listed(options.get(key) or []), *listed(value or [])]
+            elif key.endswith("_args") and isinstance(value, dict):
+                value = (old if isinstance(old := options.get(key), dict) else {}) | value
+            elif setters.setdefault(key, f"'{axis}'") != f"'{axis}'":
+                raise InputError(f"Both {setters[key]} and '{axis}' set {key}. Keep one.")
+            if key in ("n", "first"):
+                options |= {"n": None, "first": None}
+            options[key] = value
+    return options
+
+
+def _tag(config: Config, names: Collection[str]) -> str:
+    text = config.model_dump_json(include=set(names), exclude_defaults=True)
+    return hashlib.sha256(text.encode()).hexdigest()[:10]
 
 
 def read_sweep(path: Path, flags: Mapping[str, Any]) -> Sweep:
     """The runs of the file, with `flags` over its options."""
     base = _plain(read_yaml(path), str(path))
-    whole = {key: base.pop(key, None) for key in _WHOLE_SWEEP}
-    whole |= {key: value for key, value in flags.items() if value is not None}
-    settings = make_config({"out": "."}, whole).model_copy(update={"out": whole["out"]})
-    runs: dict[str, Run] = {}
+    flags = {plain_key(key): value for key, value in flags.items() if value is not None}
+    whole = {key: base.pop(key, None) for key in _WHOLE_SWEEP} | flags
+    out = Path(whole["out"]).expanduser() if whole["out"] else None
+    settings = make_config(whole, {"out": "."}).model_copy(update={"out": out})
+    shared, every = whole | {"out": ".", "shard": None}, Config.model_fields.keys()
+    runs: list[Run] = []
+    taken: dict[str, Run] = {}
     for choices in list(_combinations(base, path.parent)):
-        layers = [base, *(choice.options for choice in choices.values())]
-        run = Run({axis: choice.label for axis, choice in choices.items()}, Config(), "")
-        if misplaced := [key for layer in layers for key in _WHOLE_SWEEP if key in layer]:
-            raise InputError(f"'{misplaced[0]}' is for the whole sweep. Move it to the top level.")
-        shared = whole | {"out": ".", "shard": None}
+        axes = {axis: choice.label for axis, choice in choices.items()}
         try:
-            typed = make_config(*layers, shared)
-            config = make_config(*(anchored(layer, path.parent) for layer in layers), shared)
+            options = _joined(base, choices, flags)
+            typed = make_config(options, shared)
+            config = make_config(anchored(options, path.parent), shared)
         except InputError as error:
-            raise InputError(f"In the run {run.name}: {error}") from None
-        text = json.dumps(
-            typed.model_dump(
-                mode="json", exclude={"out", "ray", "device", "batch_size"}, exclude_defaults=True
-            ),
-            sort_keys=True,
-        )
-        if text in runs:
-            raise InputError(f"The runs {runs[text].name} and {run.name} are the same. Drop one.")
-        work = typed.model_dump_json(exclude=typed.ONLY_JUDGE_OR_SHOW, exclude_defaults=True)
-        runs[text] = Run(run.axes, config, hashlib.sha256(work.encode()).hexdigest()[:10])
+            raise InputError(f"In the run {_name(axes)}: {error}") from None
+        inputs = _tag(typed, ("model", "weights", "model_args")), _tag(typed, typed.about_subject)
+        run = Run(axes, config, _tag(typed, every - typed.ONLY_JUDGE_OR_SHOW), inputs)
+        if run.folder in taken:
+            run = replace(run, tag=_tag(typed, every))
+        for mark in (_tag(typed, every), run.name, run.folder):
+            if (other := taken.setdefault(mark, run)) is not run:
+                raise InputError(
+                    f"The runs {other.name} and {run.name} are the same, or have the same name. "
+                    "Drop or rename one."
+                )
+        runs.append(run)
     if not runs:
         raise InputError("Every run is excluded. Loosen the exclude entries.")
-    out = Path(settings.out).expanduser() if settings.out else None
-    return Sweep(list(runs.values()), settings.model_copy(update={"out": out}))
+    return Sweep(runs, settings)

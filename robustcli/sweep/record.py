@@ -18,6 +18,8 @@ class RunRecord(BaseModel):
     name: str
     axes: dict[str, str]
     folder: str = Field(pattern=r"^[A-Za-z0-9_][\w.-]*$")
+    # Tags of the model that it names, and of the model and data together.
+    inputs: tuple[str, str]
     # What the audit alone would have exited with.
     exit_code: int | None = None
     error: str | None = None

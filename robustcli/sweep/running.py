@@ -6,10 +6,10 @@ from contextlib import ExitStack, closing
 from pathlib import Path
 
 from robustcli.config import Config
-from robustcli.engine.fingerprint import digest
 from robustcli.engine.planning import check_options
 from robustcli.engine.run import Progress, Subjects, open_job, run_here
 from robustcli.errors import GATE_FAILED, InputError, explain
+from robustcli.models.hashing import digest
 from robustcli.report.record import Report
 from robustcli.store.files import writing
 from robustcli.sweep.folder import RUNS, claim, publish
@@ -65,7 +65,10 @@ def run_sweep(sweep: Sweep, progress: Progress = lambda _: None) -> SweepRecord:
     for place in range(part - 1, len(runs), parts):
         groups.setdefault(runs[place].config.subject, []).append(place)
     places = [place for group in groups.values() for place in group]
-    records = [RunRecord(name=run.name, axes=run.axes, folder=run.folder) for run in runs]
+    records = [
+        RunRecord(name=run.name, axes=run.axes, folder=run.folder, inputs=run.inputs)
+        for run in runs
+    ]
     with ExitStack() as stack:
         stack.enter_context(claim(whole.out))
         earlier = {path.name[-10:]: path for path in (whole.out / RUNS).glob("*-*")}

@@ -2,6 +2,7 @@
 
 import csv
 import io
+import math
 from collections.abc import Iterator
 from typing import Any
 
@@ -21,16 +22,19 @@ def _status(run: RunRecord) -> str:
     if run.report is None:
         return "error"
     kind = content.verdict(run.report)[0]
-    weak = "search" not in {attack.name for attack in run.report.attacks}
-    words = (
-        {"pass": "PASS", "fail": "FAIL", "doubt": "unreliable", "none": ""}[kind],
-        "no search" * weak,
-    )
-    return ", ".join(filter(None, words))
+    return {"pass": "PASS", "fail": "FAIL", "doubt": "unreliable", "none": ""}[kind]
+
+
+def _caveat(run: RunRecord) -> str:
+    """Why its figures may be too high, if they may."""
+    if run.report is None or not run.report.complete:
+        return "stopped early" * bool(run.report)
+    return "no search" * all(attack.name != "search" for attack in run.report.attacks)
 
 
 def _accuracies(run: RunRecord) -> dict[tuple[str, float], float]:
-    return {(r.norm, r.eps): r.robust_accuracy for r in run.report.results} if run.report else {}
+    results = run.report.results if run.report and run.report.complete else []
+    return {(one.norm, one.eps): one.robust_accuracy for one in results}
 
 
 def ranked(record: SweepRecord) -> list[RunRecord]:
@@ -43,7 +47,7 @@ def ranked(record: SweepRecord) -> list[RunRecord]:
 
     def key(place: int) -> tuple[bool, int, bool, float]:
         run = runs[place]
-        doubted = _status(run) not in ("", "PASS", "FAIL")
+        doubted = _status(run) == "unreliable" or bool(_caveat(run))
         return run.report is None, groups[bases[place]], doubted, -sum(_accuracies(run).values())
 
     return [runs[place] for place in sorted(range(len(runs)), key=key)]
@@ -56,15 +60,19 @@ def _axes(record: SweepRecord) -> list[str]:
 def leaderboard(record: SweepRecord) -> Grid:
     """A row for each run, and a column for each budget, thinned if there are many."""
     runs, axes = ranked(record), _axes(record)
-    found = dict.fromkeys(cell for run in runs for cell in _accuracies(run))
-    norms = [norm for norm, _ in found]
-    cells = sorted(found, key=lambda cell: (norms.index(cell[0]), cell[1]))
-    cells = cells[::-1][:: -(-len(cells) // _MOST_CELLS) or 1][::-1]
+    ladders = dict.fromkeys(
+        (norm, tuple(eps for own, eps in _accuracies(run) if own == norm))
+        for run in runs
+        for norm in dict(list(_accuracies(run)))
+    )
+    norms, each = [norm for norm, _ in ladders], max(_MOST_CELLS // (len(ladders) or 1), 1)
+    shown = {(norm, eps) for norm, row in ladders for eps in row[:: -math.ceil(len(row) / each)]}
+    cells = sorted(shown, key=lambda cell: (norms.index(cell[0]), cell[1]))
     rows = [
         [run.axes.get(axis, "") for axis in axes]
         + [percent(run.report.clean_accuracy if run.report else None)]
         + [percent(_accuracies(run).get(cell)) for cell in cells]
-        + [_status(run)]
+        + [", ".join(filter(None, (_status(run), _caveat(run))))]
         for run in runs
     ]
     return Grid([*axes, "clean", *(cell_label(*cell) for cell in cells), ""], rows, len(axes))
@@ -105,15 +113,20 @@ def tidy_csv(record: SweepRecord) -> str:
     """A row for each run, norm and budget, and one for a run that has no result."""
     axes, text = _axes(record), io.StringIO()
     writer = csv.writer(text, lineterminator="\n")
-    fixed = ("run", "status", *_COLUMNS, "certified_accuracy", "error")
+    fixed = ("run", "status", "caveat", *_COLUMNS, "certified_accuracy", "error")
     names = [f"{axis}_" if axis in fixed else _cell(axis) for axis in axes]
     writer.writerow([fixed[0], *names, *fixed[1:]])
     for run in record.runs:
         if run.exit_code is None:
             continue
-        status = _status(run).lower().removesuffix("no search").strip(", ") or "done"
-        start = [run.folder, *(_cell(run.axes.get(axis, "")) for axis in axes), status]
-        if (report := run.report) is None:
+        status = _status(run).lower() or "done"
+        start = [
+            run.folder,
+            *(_cell(run.axes.get(axis, "")) for axis in axes),
+            status,
+            _caveat(run),
+        ]
+        if (report := run.report) is None or not report.complete:
             writer.writerow([*start, *[None] * (len(_COLUMNS) + 1), _cell(run.error or "")])
             continue
         for one in report.results:
@@ -153,7 +166,7 @@ def page(record: SweepRecord, runs_folder: str) -> str:
     from robustcli.views.plots import COLOURS, Curve, plot, worst_case
 
     runs = ranked(record)
-    reports = [(run.name, run.report) for run in runs if run.report]
+    reports = [(run.name, run.report) for run in runs if run.report and run.report.complete]
     colours = [*COLOURS, *["#c9ced4"] * len(reports)]
     charts: list[dict[str, Any]] = []
     for norm in dict.fromkeys(norm for _, report in reports for norm, _ in report.cells):

@@ -1,0 +1,65 @@
+"""Hash a model's content as it was loaded. File names and dates play no part."""
+
+import hashlib
+import json
+from collections.abc import Iterable
+from pathlib import Path
+
+import torch
+from torch import Tensor, nn
+
+# These say how the module is being used, or where it came from.
+_INCIDENTAL = ("training", "name_or_path")
+
+
+def digest(*values: object) -> str:
+    """SHA-256 of some plain values."""
+    return hashlib.sha256(json.dumps(values, sort_keys=True, default=repr).encode()).hexdigest()
+
+
+def file_hashes(paths: Iterable[str | Path]) -> list[str]:
+    """Of each file's bytes, in no file's order."""
+    found = []
+    for path in paths:
+        with Path(path).open("rb") as file:
+            found.append(hashlib.file_digest(file, "sha256").hexdigest())
+    return sorted(found)
+
+
+def weights_hash(module: nn.Module) -> str:
+    """Of every tensor that the module holds, in order."""
+    loose = [v for part in module.modules() for v in vars(part).values() if isinstance(v, Tensor)]
+    found = hashlib.sha256()
+    for tensor in (*module.parameters(), *module.buffers(), *loose):
+        if not nn.parameter.is_lazy(tensor):
+            plain = tensor.detach()
+            plain = plain.dequantize() if plain.is_quantized else plain.to_dense()
+            found.update(repr(tuple(plain.shape)).encode())
+            found.update(plain.cpu().reshape(-1).contiguous().view(torch.uint8).numpy().data)
+    return found.hexdigest()
+
+
+def _is_plain(value: object) -> bool:
+    if isinstance(value, dict):
+        return all(isinstance(key, str) and _is_plain(item) for key, item in value.items())
+    if isinstance(value, tuple | list):
+        return all(map(_is_plain, value))
+    return isinstance(value, int | float | str | None)
+
+
+def code_hash(module: nn.Module, files: Iterable[str], *more: object) -> str:
+    """Of the `files` that made the module, each layer's kind and settings, and `more`."""
+    layers = [
+        (
+            type(part).__name__,
+            {
+                k: v
+                for k, v in vars(part).items()
+                if k not in _INCIDENTAL and _is_plain(v) and v != {}
+            }
+            if not isinstance(part, torch.jit.ScriptModule)
+            else {},
+        )
+        for part in module.modules()
+    ]
+    return digest(file_hashes(files), layers, more)
