@@ -35,7 +35,7 @@ class AutoAttack(Attack):
         _reference()
 
     def run(self, task: Task) -> None:
-        bounds, model = task.threat.bounds, task.block.ledger.model
+        bounds, model = task.threat.bounds, task.block.model
         if not isinstance(task.goal, WrongClass):
             raise InputError("AutoAttack has no targeted mode. Drop it, or drop --targeted.")
         if not bounds.finite or len(task.shape) != 3 or task.block.logits.shape[1] < 4:

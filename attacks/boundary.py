@@ -17,7 +17,7 @@ def line_search(task: Task, rows: Tensor, points: Tensor, rounds: int = 6) -> No
     delta = points - x
 
     def along(share: Tensor) -> Tensor:
-        return x.addcmul(delta, share[:, None]).clamp_(bounds.low, bounds.high)
+        return bounds.confine(x.addcmul(delta, share[:, None]), x)
 
     # The tuned path rounds differently from the ledger, so aim one more slack beyond it.
     last_margin = goal.margin(task.block.logits[rows]) + goal.slack

@@ -121,7 +121,7 @@ class _Variable:
     """A point as middle + half * tanh(w), which cannot leave the bounds. Without bounds, as w."""
 
     def __init__(self, bounds: Bounds, x: Tensor) -> None:
-        self._boxed = bounds.finite
+        self._bounds, self._x, self._boxed = bounds, x, bounds.finite
         self._middle, self._half = (bounds.high + bounds.low) / 2, bounds.span / 2
         self._w = x.clone()
         if self._boxed:
@@ -131,7 +131,8 @@ class _Variable:
     def move(self, wanted: Tensor) -> Tensor:
         """Step w so that the point moves by about `wanted`, and return the point."""
         if not self._boxed:
-            return self._w.add_(wanted)
+            self._w = self._bounds.confine(self._w + wanted, self._x)
+            return self._w
         jacobian = (1 - self._tanh.square()).mul_(self._half)
         self._w.add_(wanted.div_(jacobian).clamp_(-_TRUST, _TRUST)).clamp_(-_WALL, _WALL)
         self._tanh = (2 * self._w).sigmoid_().mul_(2).sub_(1)  # Several times faster than tanh.

@@ -18,7 +18,7 @@ from .restarts import each_run
 class CustomLoss(Attack):
     """Raise `loss(logits, labels)`, which is FILE.py:NAME and gives one value for each sample."""
 
-    norms = ("linf", "l2", "l1")
+    norms = ("any",)
 
     loss: str
     steps: PositiveInt = 40

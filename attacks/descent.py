@@ -175,9 +175,7 @@ class _Descent:
         if heat and self.most.noise:
             bounds = task.threat.bounds
             sigma = noise[:, None] * (heat * bounds.span)
-            point = point.addcmul(task.random.normal(len(point)), sigma).clamp_(
-                bounds.low, bounds.high
-            )
+            point = bounds.confine(point.addcmul(task.random.normal(len(point)), sigma), live.x)
         soft = softness * heat if heat and self.most.softness else None
         logits, _, gradient = task.differentiate(point, loss, exact=self.exact, softness=soft)
         return logits, gradient

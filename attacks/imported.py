@@ -18,13 +18,15 @@ def _replay(task: Task, file: Path) -> None:
         for index, points in ExampleFile(file, stack, task.shape).of(task.index):
             rows = torch.from_numpy(np.searchsorted(task.index, index)).to(task.x.device)
             task.tally["given"] += len(rows)
-            task.tally["held"] += int(task.propose(rows, points.to(task.x.device)).sum())
+            task.tally["held"] += int(
+                task.propose(rows, task.threat.bounds.scaled(points).to(task.x.device)).sum()
+            )
 
 
 class Replay(Attack):
     """Judge the examples that an earlier audit saved, as --baseline does first."""
 
-    norms = ("linf", "l2", "l1")
+    norms = ("any",)
     gradients = False
     located = ("folder",)
 
@@ -41,7 +43,7 @@ class Replay(Attack):
 class Imported(Attack):
     """Judge the examples in a file: `x`, and `index` unless they line up with the data's rows."""
 
-    norms = ("linf", "l2", "l1")
+    norms = ("any",)
     gradients = False
 
     located = ("file",)

@@ -40,7 +40,7 @@ class MinDistance(Attack):
     This is the search's race with a budget of each sample's own, just under its best distance.
     """
 
-    norms = ("linf", "l2", "l1")
+    norms = ("any",)
     cumulative = True
 
     def run(self, task: Task) -> None:

@@ -13,7 +13,7 @@ class PGD(Attack):
     The step is `stride` budgets long, or 2.5 / `steps` by default. Any iterate that breaks counts.
     """
 
-    norms = ("linf", "l2", "l1")
+    norms = ("any",)
 
     steps: PositiveInt = 40
     stride: PositiveFloat | None = None

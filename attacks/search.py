@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 import torch
 
 from robustcli import Attack, Finding, Task
-from robustcli.budgets import NORM_LABELS
+from robustcli.budgets import norm_label
 
 from .descent import ANY, Runs, Style, descend
 from .race import Race, Round, is_masked
@@ -88,7 +88,7 @@ class Search(Attack):
     once however many budgets there are. docs/search.md has the method.
     """
 
-    norms = ("linf", "l2", "l1")
+    norms = ("any",)
     cumulative = True
 
     def run(self, task: Task) -> None:
@@ -101,7 +101,7 @@ class Search(Attack):
             task.tally[task.effort] += 1
 
     def review(self, norm: str, tally: Counter[str]) -> Iterator[Finding]:
-        label = NORM_LABELS[norm]
+        label = norm_label(norm)
         more = "Run --effort standard." if tally["quick"] else "Try --effort thorough."
         more = "" if tally["thorough"] else f" {more}"
         if is_masked(tally):

@@ -20,7 +20,7 @@ class Square(Attack):
     made eight at a time, and all that helped are tried together in the next round.
     """
 
-    norms = ("linf", "l2", "l1")
+    norms = ("any",)
     gradients = False
 
     queries: PositiveInt = 5000

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from robustcli.api import audit as audit
+    from robustcli.api import audit_weights as audit_weights
     from robustcli.api import compare as compare
     from robustcli.api import run_sweep as run_sweep
     from robustcli.api import verify as verify
@@ -15,6 +16,7 @@ if TYPE_CHECKING:
     from robustcli.errors import RunError as RunError
     from robustcli.report.record import Finding as Finding
     from robustcli.report.record import Report as Report
+    from robustcli.threats.norm import Norm as Norm
 
 # Imported on first use, so that the command line starts without torch.
 _HOMES = {
@@ -22,10 +24,12 @@ _HOMES = {
     "Config": "config",
     "Finding": "report.record",
     "InputError": "errors",
+    "Norm": "threats.norm",
     "Report": "report.record",
     "RunError": "errors",
     "Task": "engine.task",
     "audit": "api",
+    "audit_weights": "api",
     "compare": "api",
     "run_sweep": "api",
     "verify": "api",

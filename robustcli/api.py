@@ -1,16 +1,19 @@
 """The Python interface. Each function imports what it needs, and prints nothing."""
 
+from collections.abc import Sequence
 from os import PathLike, fspath
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from robustcli.config import Config, make_config
 from robustcli.config_file import read_options
+from robustcli.option_types import listed
 from robustcli.report.record import Comparison, Report
 
 if TYPE_CHECKING:
     from robustcli.recheck.verify import Verification
     from robustcli.sweep.record import SweepRecord
+    from robustcli.weight_audit import WeightReport
 
 Place = str | PathLike[str]
 
@@ -18,6 +21,16 @@ Place = str | PathLike[str]
 def _named(model: object, data: object) -> dict[str, str]:
     specs = {"model": model, "data": data}
     return {key: fspath(spec) for key, spec in specs.items() if isinstance(spec, str | PathLike)}
+
+
+def _joined(
+    config: Config | Place | None, options: dict[str, Any], model: object, data: object
+) -> Config:
+    if isinstance(config, Config):
+        base = config.model_dump()
+    else:
+        base = read_options(Path(config)) if config else {}
+    return make_config(base, options, _named(model, data))
 
 
 def audit(
@@ -37,11 +50,21 @@ def audit(
     """
     from robustcli.engine.run import run_audit
 
-    if isinstance(config, Config):
-        base = config.model_dump()
-    else:
-        base = read_options(Path(config)) if config else {}
-    return run_audit(make_config(base, options, _named(model, data)), model, data)
+    return run_audit(_joined(config, options, model, data), model, data)
+
+
+def audit_weights(
+    model: object = None,
+    data: object = None,
+    *,
+    only: Sequence[str] = (),
+    config: Config | Place | None = None,
+    **options: Any,
+) -> "WeightReport":
+    """Move copies of the model's parameters, or of those that match a pattern in `only`."""
+    from robustcli.weight_audit import audit_weights as run
+
+    return run(_joined(config, options, model, data), listed(only), model, data)
 
 
 def compare(old: Place, new: Place, *, max_drop: float | str | None = None) -> Comparison:

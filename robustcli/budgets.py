@@ -5,7 +5,8 @@ import re
 from collections.abc import Iterable
 from fractions import Fraction
 
-NORM_LABELS = {"linf": "Linf", "l2": "L2", "l1": "L1"}
+NORM_LABELS = {"linf": "Linf", "l2": "L2", "l1": "L1", "l0": "L0", "mahalanobis": "Mahalanobis"}
+DIVERGENCES = ("kl", "js", "hellinger", "tv", "chi2", "bhattacharyya", "wasserstein")
 MOST_BUDGETS = 1000
 
 _DECIMAL = r"[+-]?(?:\d{1,30}\.?\d{0,30}|\.\d{1,30})(?:[eE][+-]?\d{1,2})?"
@@ -54,9 +55,26 @@ def format_budget(eps: float) -> str:
     return decimal
 
 
+def minkowski_order(norm: str) -> float | None:
+    """The p of a name such as `l3` or `l1.5`."""
+    return float(norm[1:]) if re.fullmatch(r"l\d{1,4}(\.\d{1,6})?", norm) else None
+
+
+def norm_name(spec: str) -> str:
+    """A distance's name in columns and gates: `L2.0` is `l2`, and `a.py:Mine` is `mine`."""
+    name = spec.rpartition(":")[2].strip().lower()
+    if (order := minkowski_order(name)) is not None:
+        if 0 < order < 1:
+            raise ValueError(f"'{spec}' is not a distance. Take p to be 1 or more")
+        return f"l{order:.10g}"
+    if not re.fullmatch(r"[a-z][a-z0-9_-]{0,40}", name):
+        raise ValueError(f"'{spec}' does not name a distance. Write it like l3 or FILE.py:Class")
+    return name
+
+
 def norm_label(norm: str) -> str:
     """How tables name a norm."""
-    return NORM_LABELS.get(norm, norm)
+    return NORM_LABELS.get(norm, norm.upper() if minkowski_order(norm) else norm)
 
 
 def cell_label(norm: str, eps: float) -> str:

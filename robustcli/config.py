@@ -16,11 +16,12 @@ from pydantic import (
 )
 
 from robustcli import option_types as kinds
-from robustcli.budgets import NORM_LABELS
+from robustcli.budgets import NORM_LABELS, minkowski_order, norm_name
 from robustcli.errors import InputError, suggest
 from robustcli.gates import Gate, parse_gate
 
 Typed = TypeVar("Typed", bound=BaseModel)
+Metric = Literal["euclidean", "manhattan", "cosine", "inner-product", "mahalanobis"]
 
 
 def plain_key(key: object) -> str:
@@ -49,7 +50,9 @@ def validate(kind: type[Typed], values: Mapping[str, Any], what: str) -> Typed:
 class Config(BaseModel):
     """Every option of an audit. docs/options.md says what each one does."""
 
-    model_config = ConfigDict(frozen=True, extra="forbid", protected_namespaces=())
+    model_config = ConfigDict(
+        frozen=True, extra="forbid", protected_namespaces=(), ser_json_inf_nan="null"
+    )
 
     model: kinds.Text | None = None
     weights: kinds.Text | None = None
@@ -63,17 +66,31 @@ class Config(BaseModel):
     )
     data: kinds.Text | None = None
     labels: kinds.Text | None = None
+    label: kinds.Text | None = None
+    features: kinds.Words = ()
+    scale: kinds.Scale = {}
+    limits: kinds.Limits = {}
+    frozen: kinds.Words = ()
     data_args: kinds.Arguments = {}
     classes: kinds.Text | list[kinds.Text] | dict[str, NonNegativeInt] | None = None
     size: kinds.Size = None
     bounds: Annotated[
         tuple[float, float] | Literal["auto", "none"], BeforeValidator(kinds.bounds)
     ] = "auto"
+    reference: kinds.Text | None = None
+    metric: Annotated[Metric, BeforeValidator(kinds.lowered)] = "euclidean"
+    neighbours: PositiveInt | None = None
+    drift: kinds.Measures = ()
     n: PositiveInt | None = None
     first: PositiveInt | None = None
     linf: kinds.Budgets = ()
     l2: kinds.Budgets = ()
     l1: kinds.Budgets = ()
+    l0: kinds.Budgets = ()
+    l0_pixels: bool = False
+    mahalanobis: kinds.Budgets = ()
+    covariance: kinds.Text | None = None
+    distance: kinds.Distances = {}
     attack: Annotated[tuple[kinds.AttackSpec, ...], BeforeValidator(kinds.listed)] = ()
     effort: Annotated[Literal["quick", "standard", "thorough"], BeforeValidator(kinds.lowered)] = (
         "standard"
@@ -102,7 +119,8 @@ class Config(BaseModel):
 
     # What a block's result depends on, beside the model, the data, the budgets and the attacks.
     SHAPE_THE_WORK: ClassVar[set[str]] = {
-        *("scores", "draws", "effort", "seed", "targeted", "target", "save_examples")
+        *("scores", "draws", "effort", "seed", "targeted", "target", "save_examples"),
+        *("l0_pixels", "metric", "neighbours", "drift"),
     }
     # What can change without any block having to run again.
     ONLY_JUDGE_OR_SHOW: ClassVar[set[str]] = {
@@ -122,9 +140,23 @@ class Config(BaseModel):
         replaced = self.out and (self.out.expanduser() / "examples").resolve()
         if any(Path(file).expanduser().resolve().parent == replaced for file in self.examples):
             raise ValueError("the result would replace its own --examples. Choose another --out")
+        if not self.reference and (self.neighbours or self.metric != "euclidean"):
+            raise ValueError("--metric and --neighbours need a --reference set. Add one")
+        for gate in self.gates:
+            self._check_gate(gate)
         if self.fail_fast and self.shard:
             raise ValueError("a shard applies no gates, so it cannot --fail-fast. Drop one")
         return self
+
+    def _check_gate(self, gate: Gate) -> None:
+        known = [*NORM_LABELS, *self.distance_names]
+        for norm, _ in gate.budgets:
+            if norm not in known and not minkowski_order(norm):
+                raise ValueError(f"'{norm}' in a gate is not a norm. {suggest(norm, known)}")
+        if gate.drift and gate.drift not in self.drift:
+            raise ValueError(f"the gate '{gate.text}' needs --drift {gate.drift}. Add it")
+        if self.drift and (gate.each_class or not gate.budgets):
+            raise ValueError(f"--drift leaves labels aside, so drop the gate '{gate.text}'")
 
     @property
     def about_subject(self) -> set[str]:
@@ -161,7 +193,15 @@ class Config(BaseModel):
     @property
     def budgets(self) -> dict[str, tuple[float, ...]]:
         """The budgets that were listed, by norm, in the order given."""
-        return {norm: getattr(self, norm) for norm in NORM_LABELS if getattr(self, norm)}
+        listed = {norm: getattr(self, norm) for norm in NORM_LABELS}
+        for spec, budgets in self.distance.items():
+            listed[norm_name(spec)] = listed.get(norm_name(spec), ()) + budgets
+        return {norm: budgets for norm, budgets in listed.items() if budgets}
+
+    @property
+    def distance_names(self) -> dict[str, str]:
+        """What `distance` calls each of its norms."""
+        return {norm_name(spec): spec for spec in self.distance}
 
 
 def make_config(*layers: Mapping[str, Any]) -> Config:

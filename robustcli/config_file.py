@@ -15,8 +15,18 @@ from robustcli.option_types import Bare
 _KINDS = ("py", "pt", "pth", "ckpt", "bin", "safetensors", "tar")
 _WITH_PART = re.compile(rf"(.+?\.(?:{'|'.join(_KINDS)})):[^/\\]+", re.IGNORECASE)
 # The options that can name a file, and those that can name a folder too.
-_FILES = ("model", "weights", "labels", "classes", "surrogate", "loss", "examples", "attack")
-_FOLDERS = ("data", "baseline", "model_args", "data_args")
+_FILES: tuple[str, ...] = (
+    "model",
+    "weights",
+    "labels",
+    "classes",
+    "surrogate",
+    "loss",
+    "examples",
+    "attack",
+)
+_FILES += ("covariance", "distance")
+_FOLDERS = ("data", "reference", "baseline", "model_args", "data_args")
 
 
 class _Loader(yaml.BaseLoader):
@@ -59,7 +69,7 @@ def _anchored(option: str, value: Any, folder: Path) -> Any:
             key: _anchored(option, item, folder) if key == "root" or _is_path(item) else item
             for key, item in value.items()
         }
-    if isinstance(value, dict) and option == "attack":
+    if isinstance(value, dict) and option in ("attack", "distance"):
         return {
             _anchored(option, k, folder): _anchored(option, v, folder) for k, v in value.items()
         }

@@ -4,14 +4,16 @@ import re
 from dataclasses import dataclass
 from fractions import Fraction
 
-from robustcli.budgets import NORM_LABELS, parse_budgets, parse_number
+from robustcli.budgets import DIVERGENCES, norm_name, parse_budgets, parse_number
 from robustcli.errors import suggest
 
 _FORM = (
     "Write it like 'linf@8/255>=0.40', 'clean>=90%' or 'linf@8/255+l2@0.5>=0.3', "
     "in quotes so that the shell leaves > alone"
 )
-_GATE = re.compile(r"(?P<subject>[^<>=]+)(?P<relation>>=|>)(?P<threshold>[^<>=%]+)(?P<percent>%?)")
+_GATE = re.compile(
+    r"(?P<subject>[^<>=]+)(?P<relation>[<>]=?)(?P<threshold>[^<>=%]+)(?P<percent>%?)"
+)
 _PREFIXES = ("lower", "worst-class", "certified")
 
 
@@ -32,19 +34,21 @@ class Gate:
     each_class: bool = False
     # Whether samples count only if they are proved robust.
     certified: bool = False
+    # If set, the mean of this measure of drift must stay below the threshold instead.
+    drift: str | None = None
 
     def admits(self, value: Fraction | float) -> bool:
         """Whether `value` is enough, compared exactly."""
+        if self.drift:
+            return value < self.threshold if self.strict else value <= self.threshold
         return value > self.threshold if self.strict else value >= self.threshold
 
 
 def _budget(term: str) -> tuple[str, float]:
     norm, at, eps = term.partition("@")
-    if norm not in NORM_LABELS:
-        raise ValueError(f"'{norm}' is not a norm. {suggest(norm, [*NORM_LABELS, 'clean'])}")
     if not at or len(budgets := parse_budgets(eps)) != 1:
         raise ValueError(f"'{term}' needs one budget. {_FORM}")
-    return norm, budgets[0]
+    return norm_name(norm), budgets[0]
 
 
 def parse_gate(text: str) -> Gate:
@@ -53,17 +57,28 @@ def parse_gate(text: str) -> Gate:
     if not match:
         raise ValueError(f"'{text}' is not a gate. {_FORM}")
     threshold = parse_number(match["threshold"]) / (100 if match["percent"] else 1)
+    *prefixes, subject = match["subject"].replace("_class:", "-class:").split(":")
+    strict = "=" not in match["relation"]
+    if prefixes and prefixes[0] in DIVERGENCES:
+        if prefixes[1:] or match["relation"][0] != "<":
+            raise ValueError(f"'{text}' is not a limit on drift. Write it like 'kl:linf@0.1<=0.5'")
+        return Gate(text, (_budget(subject),), threshold, strict, drift=prefixes[0])
+    if match["relation"][0] != ">":
+        raise ValueError(f"'{text}' is not a gate. {_FORM}")
     if not 0 <= threshold <= 1:
         raise ValueError(f"the threshold of '{text}' is not an accuracy. Write it like 0.4 or 40%")
-    *prefixes, subject = match["subject"].replace("_class:", "-class:").split(":")
     for prefix in prefixes:
         if prefix not in _PREFIXES:
-            raise ValueError(f"'{prefix}:' is not a prefix. {suggest(prefix, _PREFIXES)}")
+            raise ValueError(
+                f"'{prefix}:' is not a prefix. {suggest(prefix, _PREFIXES + DIVERGENCES)}"
+            )
     terms = [] if subject == "clean" else re.split(r"\+(?!\d)", subject)
     return Gate(
         text,
         tuple(map(_budget, terms)),
         threshold,
-        match["relation"] == ">",
-        *(prefix in prefixes for prefix in _PREFIXES),
+        strict,
+        lower="lower" in prefixes,
+        each_class="worst-class" in prefixes,
+        certified="certified" in prefixes,
     )

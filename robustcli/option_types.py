@@ -1,13 +1,15 @@
 """Read each kind of option from a flag's text, a YAML value or a Python object."""
 
+import math
 import re
 from collections.abc import Mapping, Sequence
 from os import PathLike, fspath
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BeforeValidator
 
-from robustcli.budgets import parse_budgets, parse_number
+from robustcli.budgets import DIVERGENCES, norm_name, parse_budgets, parse_number
+from robustcli.errors import suggest
 from robustcli.gates import parse_gate
 
 _WORDS = {"true": True, "false": False, "none": None, "null": None}
@@ -121,6 +123,59 @@ def _points(value: object) -> float:
     return float(points)
 
 
+def _pairs(value: Any, mark: str) -> dict[str, Any]:
+    """A mapping, or texts that each hold a name, `mark` and a value."""
+    if isinstance(value, Mapping):
+        return dict(value)
+    parts = [str(item).rpartition(mark) for item in listed(value)]
+    return {(name if found else rest).strip(): rest if found else () for name, found, rest in parts}
+
+
+def _distances(value: Any) -> dict[str, tuple[float, ...]]:
+    return {spec: parse_budgets(eps) for spec, eps in _pairs(value, "@").items() if norm_name(spec)}
+
+
+def _words(value: object) -> object:
+    """A list, or names with commas between them."""
+    if isinstance(value, str):
+        return [word.strip() for word in value.split(",")]
+    return (
+        value if not isinstance(value, list | tuple) or len(value) != 1 else _words(str(value[0]))
+    )
+
+
+def _measures(value: object) -> tuple[str, ...]:
+    names = [word.strip().lower() for item in listed(value) for word in str(item).split(",")]
+    for name in set(names) - set(DIVERGENCES):
+        raise ValueError(f"'{name}' is not a measure of drift. {suggest(name, DIVERGENCES)}")
+    return tuple(dict.fromkeys(names))
+
+
+def _scale(value: object) -> object:
+    if lowered(value) in ("std", "range"):
+        return lowered(value)
+    pairs = _pairs(_words(value), "=")
+    if not all(scale for scale in pairs.values()):
+        raise ValueError("write std, range, or NAME=VALUE for each feature")
+    return {name: _positive(_numbers(scale))[0] for name, scale in pairs.items()}
+
+
+def _limits(value: object) -> dict[str, tuple[float, float]]:
+    found = {}
+    for name, given in _pairs(_words(value), "=").items():
+        ends = [
+            str(end).strip() for end in (given.split("..") if isinstance(given, str) else given)
+        ]
+        if len(ends) != 2:
+            raise ValueError(f"write the limits of '{name}' as LOW..HIGH. Either may be left out")
+        low, high = (
+            rest if end.lstrip("-") in ("", "inf", "None") else float(parse_number(end))
+            for end, rest in zip(ends, (-math.inf, math.inf), strict=True)
+        )
+        found[name] = low, high
+    return found
+
+
 def _text(value: object) -> object:
     if isinstance(value, PathLike):
         return fspath(value)
@@ -134,6 +189,11 @@ PositiveNumbers = Annotated[Numbers, AfterValidator(_positive)]
 Size = Annotated[tuple[int, int] | None, BeforeValidator(_size)]
 Shard = Annotated[tuple[int, int] | None, BeforeValidator(_shard)]
 Points = Annotated[float, BeforeValidator(_points)]
+Distances = Annotated[dict[str, tuple[float, ...]], BeforeValidator(_distances)]
+Words = Annotated[tuple[Text, ...], BeforeValidator(_words)]
+Measures = Annotated[tuple[str, ...], BeforeValidator(_measures)]
+Scale = Annotated[Literal["std", "range"] | dict[str, float], BeforeValidator(_scale)]
+Limits = Annotated[dict[str, tuple[float, float]], BeforeValidator(_limits)]
 Arguments = Annotated[dict[str, Any], BeforeValidator(_arguments)]
 Budgets = Annotated[tuple[float, ...], BeforeValidator(parse_budgets)]
 AttackSpec = Annotated[dict[str, Any], BeforeValidator(_attack)]

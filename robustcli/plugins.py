@@ -10,7 +10,6 @@ from robustcli.config import validate
 from robustcli.engine.attack import Attack
 from robustcli.errors import InputError, describe, suggest
 from robustcli.importing import import_object
-from robustcli.threats import THREATS
 
 GROUP = "robustcli.attacks"
 # These have a meaning of their own in the headers of samples.csv.
@@ -40,8 +39,8 @@ def attack_class(name: str) -> type[Attack]:
     if not isinstance(found, type) or not issubclass(found, Attack) or isabstract(found):
         raise InputError(f"'{name}' is not an attack. Subclass robustcli.Attack and define run.")
     norms = getattr(found, "norms", ())
-    if not norms or not set(norms) <= THREATS.keys():
-        raise InputError(f"The attack '{name}' must set norms to a tuple from {tuple(THREATS)}.")
+    if not isinstance(norms, tuple | list) or not norms:
+        raise InputError(f"The attack '{name}' must set norms to a tuple, such as ('linf', 'l2').")
     return found
 
 

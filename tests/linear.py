@@ -103,7 +103,7 @@ def opened(data, **options):
     """Every sample of `data`, as it is stored."""
     with ExitStack() as stack:
         source = open_source(data, Config(**options), None, Findings(), stack)
-        yield Samples(source, np.arange(source.count))
+        yield Samples(source, source.rows)
 
 
 def read_samples(folder):

@@ -50,7 +50,9 @@ def test_gates_compare_exact_fractions():
     assert not parse_gate("clean>0.7").admits(Fraction(7, 10))
 
 
-@pytest.mark.parametrize("gate", ["linf@0.1", "linf>=0.4", "l3@1>=0.4", "clean>=90", "clean<=0.5"])
+@pytest.mark.parametrize(
+    "gate", ["linf@0.1", "linf>=0.4", "l0.5@1>=0.4", "clean>=90", "clean<=0.5"]
+)
 def test_malformed_gates_are_refused(gate):
     with pytest.raises(InputError, match="Bad option 'gate'"):
         make_config({"gate": gate})

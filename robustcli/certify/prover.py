@@ -101,7 +101,10 @@ class Prover:
         holds = torch.zeros_like(rows, dtype=torch.bool)
         for part in torch.arange(len(rows)).split(self._together):
             if len(part):
-                goal, x = ledger.goal[rows[part]], ledger.x[rows[part]].double()
+                goal, x = (
+                    ledger.goal[rows[part]],
+                    ledger.bounds.scaled(ledger.x[rows[part]].double()),
+                )
                 slack = goal.slack.to(x).clamp_min(self._rounding)
                 bounds = Bounds(self._cones, threat, x, eps[part, None])
                 holds[part] = self._cascade(bounds, goal.classes.to(x.device), slack, stages)

@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from robustcli.cli import attacks, audit, compare, demo, init, merge, report, sweep, verify
+from robustcli.cli import attacks, audit, compare, demo, init, merge, report, sweep, verify, weights
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 app.command()(audit.audit)
@@ -14,6 +14,7 @@ app.command()(verify.verify)
 app.command()(report.report)
 app.command()(sweep.sweep)
 app.command()(merge.merge)
+app.command()(weights.weights)
 app.command()(demo.demo)
 app.command()(attacks.attacks)
 

@@ -6,18 +6,15 @@ from typing import Annotated
 import typer
 
 from robustcli.cli import options
-from robustcli.cli.options import DATA, GATES, RESULTS, RUN, option
+from robustcli.cli.options import GATES, OTHER, RESULTS, RUN, TABLES, option
 from robustcli.cli.running import exit_codes, exit_on, run_and_show
 
-_BUDGETS, _ATTACKS, _ADAPTIVE = "Budgets", "Attacks", "Adaptive evaluation"
+_ATTACKS, _ADAPTIVE = "Attacks", "Adaptive evaluation"
 
 
 def audit(
     context: typer.Context,
-    config: Annotated[
-        Path | None,
-        typer.Argument(metavar="CONFIG.yaml", help="Options by the same names. Flags win."),
-    ] = None,
+    config: options.ConfigFile = None,
     model: options.Model = None,
     weights: options.Weights = None,
     model_args: options.ModelArgs = None,
@@ -32,16 +29,11 @@ def audit(
     classes: options.Classes = None,
     size: options.Size = None,
     bounds: options.Bounds = None,
-    n: Annotated[
-        int | None, option(DATA, "N", "Audit a seeded draw of N samples.", "-n", "--n")
-    ] = None,
-    first: Annotated[int | None, option(DATA, "N", "Audit the leading N samples.")] = None,
-    linf: Annotated[
-        list[str] | None,
-        option(_BUDGETS, "EPS", "Largest change to a value: 0.1,0.2 or 8/255 or 0..8/255:17."),
-    ] = None,
-    l2: Annotated[list[str] | None, option(_BUDGETS, "EPS", "Euclidean distance.")] = None,
-    l1: Annotated[list[str] | None, option(_BUDGETS, "EPS", "Sum of absolute changes.")] = None,
+    n: options.Drawn = None,
+    first: options.First = None,
+    linf: options.Linf = None,
+    l2: options.L2 = None,
+    l1: options.L1 = None,
     attack: Annotated[
         list[str] | None,
         option(_ATTACKS, "NAME", "Run only these: NAME or NAME,KEY=VALUE. Repeatable."),
@@ -96,6 +88,38 @@ def audit(
     ] = None,
     html: Annotated[bool | None, option(RESULTS, None, "Also write report.html.", "--html")] = None,
     json: options.Json = False,
+    label: options.Label = None,
+    features: options.Features = None,
+    scale: Annotated[
+        str | None, option(TABLES, "UNITS", "What budgets count in: std, range, or A=2,B=50.")
+    ] = None,
+    limits: Annotated[
+        str | None, option(TABLES, "A=LO..HI", "Bounds for single features, with commas between.")
+    ] = None,
+    frozen: Annotated[str | None, option(TABLES, "A,B", "Features that may not change.")] = None,
+    l0: Annotated[list[str] | None, option(OTHER, "COUNT", "Number of values changed.")] = None,
+    l0_pixels: Annotated[
+        bool | None, option(OTHER, None, "Count pixels instead of values.", "--l0-pixels")
+    ] = None,
+    mahalanobis: Annotated[
+        list[str] | None, option(OTHER, "EPS", "Distance in deviations of the data.")
+    ] = None,
+    covariance: options.Covariance = None,
+    distance: options.Distance = None,
+    reference: options.Reference = None,
+    metric: Annotated[
+        str | None,
+        option(
+            OTHER, "NAME", "euclidean (default), manhattan, cosine, inner-product, mahalanobis."
+        ),
+    ] = None,
+    neighbours: Annotated[
+        int | None, option(OTHER, "K", "Let K references vote. Default: the nearest class mean.")
+    ] = None,
+    drift: Annotated[
+        list[str] | None,
+        option(OTHER, "NAME", "Use no labels, and measure drift: kl, js, tv and others."),
+    ] = None,
     seed: Annotated[int | None, option(RUN, "N", "Seeds every draw. Default: 0.")] = None,
     waive: options.Waive = None,
     device: options.Device = None,

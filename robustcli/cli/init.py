@@ -25,6 +25,8 @@ def init(
     scores: options.Scores = None,
     data: options.Data = None,
     labels: options.Labels = None,
+    label: options.Label = None,
+    features: options.Features = None,
     data_args: options.DataArgs = None,
     classes: options.Classes = None,
     size: options.Size = None,

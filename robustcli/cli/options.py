@@ -8,6 +8,7 @@ import typer
 if TYPE_CHECKING:
     from robustcli.config import Config
 
+BUDGETS, TABLES, OTHER = "Budgets", "Tables", "Other distances and decisions"
 MODEL, DATA, GATES, RESULTS, RUN = "Model", "Data", "Gates", "Results", "Running"
 
 
@@ -16,6 +17,9 @@ def option(panel: str, metavar: str | None, text: str, *names: str) -> Any:
     return typer.Option(*names, help=text, metavar=metavar, rich_help_panel=panel)
 
 
+ConfigFile = Annotated[
+    Path | None, typer.Argument(metavar="CONFIG.yaml", help="Options by the same names. Flags win.")
+]
 Model = Annotated[
     str | None,
     option(
@@ -44,7 +48,8 @@ Data = Annotated[
     option(
         DATA,
         "SPEC",
-        "An .npz, .npy or .safetensors file, a folder of images, torchvision:NAME or FILE.py:NAME.",
+        "An .npz, .npy, .safetensors or .csv file, a folder of images, torchvision:NAME or "
+        "FILE.py:NAME.",
         "--data",
     ),
 ]
@@ -58,6 +63,27 @@ Classes = Annotated[
 Size = Annotated[str | None, option(DATA, "H,W", "Scale and crop images to this size.")]
 Bounds = Annotated[
     str | None, option(DATA, "LOW,HIGH", "Valid input values, or none. Images: 0,1.")
+]
+Drawn = Annotated[int | None, option(DATA, "N", "Audit a seeded draw of N samples.", "-n", "--n")]
+First = Annotated[int | None, option(DATA, "N", "Audit the leading N samples.")]
+Linf = Annotated[
+    list[str] | None,
+    option(BUDGETS, "EPS", "Largest change to a value: 0.1,0.2 or 8/255 or 0..8/255:17."),
+]
+L2 = Annotated[list[str] | None, option(BUDGETS, "EPS", "Euclidean distance.")]
+L1 = Annotated[list[str] | None, option(BUDGETS, "EPS", "Sum of absolute changes.")]
+Label = Annotated[str | None, option(TABLES, "COLUMN", "The CSV column that holds the labels.")]
+Features = Annotated[
+    str | None, option(TABLES, "A,B", "The model's columns, in order. Default: all others.")
+]
+Covariance = Annotated[
+    str | None, option(OTHER, "FILE", "For --mahalanobis, in place of the data's own.")
+]
+Distance = Annotated[
+    list[str] | None, option(OTHER, "NAME@EPS", "Any Minkowski p, as in l3@0.5, or a plugin.")
+]
+Reference = Annotated[
+    str | None, option(OTHER, "SPEC", "Classify an encoder's output by this labelled set.")
 ]
 Waive = Annotated[list[str] | None, option(RUN, "ID", "Go on despite this finding. Repeatable.")]
 Device = Annotated[

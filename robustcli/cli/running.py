@@ -98,7 +98,7 @@ def start_torch() -> None:
 
 
 @contextmanager
-def _stdout_kept_clear() -> Iterator[None]:
+def stdout_kept_clear() -> Iterator[None]:
     """Send whatever the user's code or a library prints to standard error."""
     sys.stdout.flush()
     python, system = sys.stdout, os.dup(1)
@@ -140,7 +140,7 @@ def run_and_show(config: "Config", as_json: bool = False) -> "Report":
     start_torch()
     from robustcli.engine.run import run_audit
 
-    with _stdout_kept_clear(), progress_bar() as progress:
+    with stdout_kept_clear(), progress_bar() as progress:
         report = run_audit(config, progress=progress)
     show(report, as_json)
     return report

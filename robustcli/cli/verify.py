@@ -21,6 +21,9 @@ def verify(
     data: options.Data = None,
     labels: options.Labels = None,
     data_args: options.DataArgs = None,
+    reference: options.Reference = None,
+    covariance: options.Covariance = None,
+    distance: options.Distance = None,
     device: options.Device = None,
     batch_size: options.BatchSize = None,
 ) -> None:

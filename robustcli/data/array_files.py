@@ -175,24 +175,25 @@ class ArrayFile:
         )
 
 
-def _labels_beside(path: Path) -> Path:
+def _labels_beside(path: Path) -> Path | None:
     """`y_test.npy` for `x_test.npy`, and the like."""
     for x, y in (*_NAMES, ("X", "y"), ("X", "Y")):
         if x in (words := path.stem.split("_")):
             other = path.with_stem("_".join(y if word == x else word for word in words))
             if other.is_file():
                 return other
-    raise InputError(f"{path} holds no labels. Add --labels FILE.npy.")
+    return None
 
 
 def open_arrays(
     path: Path, labels: Path | None, stack: ExitStack
-) -> tuple[Rows | NDArray[Any], NDArray[Any]]:
-    """The inputs of a file, and its labels or those of another. They stay open with `stack`."""
+) -> tuple[Rows | NDArray[Any], NDArray[Any] | None]:
+    """The inputs of a file, and any labels or those of another. They stay open with `stack`."""
     file = ArrayFile(path, stack)
-    if labels is None and path.suffix.lower() != ".npy":
+    inputs, targets = zip(*_NAMES, strict=True)
+    labels = labels or (_labels_beside(path) if path.suffix.lower() == ".npy" else None)
+    if labels is None and len(file.names) != 1:
         x, y = file.pair()
         return file.rows(x), file.whole(y)
-    other = ArrayFile(labels or _labels_beside(path), stack)
-    inputs, targets = zip(*_NAMES, strict=True)
-    return file.rows(file.only(*inputs)), other.whole(other.only(*targets))
+    other = ArrayFile(labels, stack) if labels else None
+    return file.rows(file.only(*inputs)), other.whole(other.only(*targets)) if other else None

@@ -14,7 +14,9 @@ from robustcli.errors import InputError
 class Arrays(Source):
     """Inputs `x`, one to a row, and labels `y`, which may be text."""
 
-    def __init__(self, x: Rows | NDArray[Any], y: NDArray[Any]) -> None:
+    def __init__(self, x: Rows | NDArray[Any], y: NDArray[Any] | None) -> None:
+        self.labelled = y is not None
+        y = np.zeros(x.shape[:1], np.int64) if y is None else y
         if x.dtype.kind not in "biuf" or len(x.shape) < 2:
             raise InputError(
                 f"x is {x.dtype} of shape {x.shape}. Store numbers, one sample per row."

@@ -54,6 +54,10 @@ class Folder(Source):
             for path in _files(root / name):
                 (self._paths if path.lower().endswith(_SUFFIXES) else stray).append(path)
             counts.append(len(self._paths) - before)
+        loose = [path for path in stray if path.lower().endswith(_SUFFIXES)]
+        if loose and not self._paths:
+            self._paths, self.names, self.labelled, counts = loose, None, False, [len(loose)]
+            stray = [path for path in stray if not path.lower().endswith(_SUFFIXES)]
         if not self._paths:
             raise InputError(
                 f"{root} has no images in subfolders, so there is nothing to audit. "

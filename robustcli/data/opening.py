@@ -40,6 +40,13 @@ def open_source(
     ):
         raise InputError("--data-args are for a function or a torchvision set. Drop them.")
     source = _open(found, config, resize, findings, stack)
+    if not source.labelled and not config.drift:
+        raise InputError(
+            f"{named or 'The data'} has no labels. Give --label COLUMN for a table, --labels FILE "
+            "for arrays, or a folder for each class of images. Or audit --drift, which needs none."
+        )
+    if (config.label or config.features) and source.columns is None:
+        raise InputError("--label and --features name columns of a CSV file. Leave them out.")
     if config.size and not source.decoded:
         raise InputError("--size resizes image files, but the data holds arrays. Leave it out.")
     return source
@@ -59,11 +66,15 @@ def _open(
         if path.suffix.lower() in _ARRAY_FILES:
             labels = Path(config.labels).expanduser() if config.labels else None
             return Arrays(*open_arrays(path, labels, stack))
+        if path.suffix.lower() in (".csv", ".tsv"):
+            from robustcli.data.table import Table
+
+            return Table(path, config.label, config.features, findings)
         if path.is_file() or ":" not in label:
             raise InputError(
                 f"The data {label} {'is of no known kind' if path.exists() else 'does not exist'}. "
-                "Give an .npz, .npy or .safetensors file, a folder of images, torchvision:NAME "
-                "or FILE.py:NAME."
+                "Give an .npz, .npy, .safetensors or .csv file, a folder of images, "
+                "torchvision:NAME or FILE.py:NAME."
             )
         if label.lower().startswith("torchvision:"):
             from robustcli.data.datasets import torchvision_set
@@ -76,6 +87,8 @@ def _open(
     if isinstance(found, tuple | list) and len(found) == 2 and _is_array(found[0]):
         with blamed("Reading the inputs and labels", "Give two arrays or tensors."):
             return Arrays(*map(as_array, found))
+    if isinstance(found, Tensor | np.ndarray):
+        return Arrays(as_array(found), None)
     from robustcli.data.datasets import open_dataset
 
     return open_dataset(found, resize, findings, stack)

@@ -69,7 +69,7 @@ class Samples:
 
     def everything(self) -> "Samples":
         """Every row of the source, prepared as these are."""
-        return replace(self, index=np.arange(self.source.count))
+        return replace(self, index=self.source.rows)
 
     @property
     def block_size(self) -> int:

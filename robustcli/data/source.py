@@ -24,6 +24,15 @@ class Source(ABC):
     names: Sequence[str] | None = None
     # Whether the rows are pictures that were decoded to RGB, whatever their own mode.
     decoded: bool = False
+    # Without labels, every row reads as class 0.
+    labelled: bool = True
+    # The names of a table's features.
+    columns: Sequence[str] | None = None
+
+    @property
+    def rows(self) -> Whole:
+        """Those that can be audited."""
+        return np.arange(self.count)
 
     @abstractmethod
     def read(self, rows: Whole) -> tuple[NDArray[Any], Whole]:

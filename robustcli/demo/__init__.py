@@ -1,7 +1,10 @@
 """Two small Fashion-MNIST classifiers and 1,000 test images, shipped with the package."""
 
 from pathlib import Path
+from typing import Any
 
+import numpy as np
+from numpy.typing import NDArray
 from safetensors.torch import load_file
 from torch import nn
 
@@ -38,3 +41,14 @@ def ordinary() -> nn.Module:
 def robust() -> nn.Module:
     """Trained on PGD examples at Linf 0.1."""
     return _trained("robust")
+
+
+def encoder() -> nn.Module:
+    """The robust model without its last layer: 96 features."""
+    return nn.Sequential(*list(robust().children())[:-1])
+
+
+def references() -> tuple[NDArray[Any], NDArray[Any]]:
+    """The last 500 images and their labels."""
+    with np.load(DATA) as stored:
+        return stored["x"][500:], stored["y"][500:]

@@ -29,6 +29,11 @@ class Attack(BaseModel):
     # The parameters that only say where `files` are. Their content counts in their place.
     located: ClassVar[tuple[str, ...]] = ()
 
+    @classmethod
+    def works_in(cls, norm: str) -> bool:
+        """Whether `norms` has it, or has "any"."""
+        return norm in cls.norms or "any" in cls.norms
+
     def files(self) -> Iterable[str | Path]:
         """The files that it reads. Finished work is run again if they change."""
         return ()

@@ -22,14 +22,17 @@ from robustcli.engine.task import Block, Effort, Task
 from robustcli.errors import InputError, RunError, describe
 from robustcli.models.classifier import LEAST_LEAD, Classifier
 from robustcli.models.devices import seed_everything
-from robustcli.report.outcome import Key, Notes, Outcome, step_name
+from robustcli.report.outcome import Key, Notes, Outcome, drift_name, step_name
 from robustcli.report.record import Cost
+from robustcli.threats import THREATS
 
 # By norm: the data rows that were broken, and the closest example for each, flat.
 Examples = dict[str, tuple[Whole, NDArray[np.float32]]]
 # Gives the largest budget that is proved for each of a ledger's samples, or zero.
 Prove = Callable[[Ledger, Column], Tensor]
 _CLEAN_DRAWS = 256
+# Up to this many classes, clean scores are kept, for comparing two models.
+_MOST_SCORES = 100
 _PAST_NOISE = 0.25
 
 
@@ -42,6 +45,8 @@ class Plan:
     effort: Effort
     seed: int
     target: int | Literal["next"] | None = None
+    # With these, each sample's own prediction stands for its label.
+    drift: tuple[str, ...] = ()
 
     @property
     def steps(self) -> list[Key]:
@@ -50,7 +55,7 @@ class Plan:
             (norm, name)
             for name, attack in self.attacks.items()
             for norm in reversed(list(self.columns))
-            if norm in attack.norms
+            if attack.works_in(norm)
         ]
 
 
@@ -93,6 +98,7 @@ class BlockRun:
                 f"{samples.source.where(samples.index[int(sound.byte().argmin())])} gets NaN or "
                 "infinite scores from the model. Check that sample and the weights."
             )
+        self._labels = self._logits.argmax(1) if plan.drift else self._labels
         self._right = self._logits.argmax(1) == self._labels
         self._main = self._block(WrongClass, self._labels, self._right)
         self._notes = Notes()
@@ -107,8 +113,9 @@ class BlockRun:
         ledger, right = self._main.ledger, self._right
         shown = self._attack(self._main, right, "{}_at", watch)
         columns = self._verdicts()
-        for norm, column in self._plan.columns.items() if prove and self.finished else ():
-            assert prove
+        for norm, column in self._plan.columns.items() if self.finished else ():
+            if not prove or norm not in THREATS:
+                continue
             start, proved = time.perf_counter(), prove(ledger, column)
             if (clash := proved >= ledger.closest[norm]).logical_and_(proved > 0).any():
                 row = self._main.index[int(clash.byte().argmax())]
@@ -122,11 +129,19 @@ class BlockRun:
         for key in self._plan.steps:
             columns[f"_own_{step_name(key)}"] = _spread(ledger.distance[key], right)
             columns[f"_changed_{step_name(key)}"] = _spread(ledger.changed[key], right)
+        for (norm, measure), most in ledger.drift.items():
+            for eps, values in zip(self._plan.columns[norm].budgets, most.unbind(1), strict=True):
+                columns[drift_name(measure, norm, eps)] = _spread(values, right)
+        if self._logits.shape[1] <= _MOST_SCORES or self._plan.drift:
+            columns["_scores"] = self._logits.cpu().numpy()
+        for norm, points in ledger.examples.items() if ledger.bounds.features else ():
+            columns[f"_moved_{norm}"] = np.zeros(self._x.shape, np.float32)
+            columns[f"_moved_{norm}"][right.cpu().numpy()] = (points - ledger.x).cpu().numpy()
         examples = {}
         for norm, closest in ledger.closest.items():
             found = closest.isfinite()
-            points = ledger.examples[norm][found].cpu().numpy()
-            examples[norm] = self._main.index[found.cpu().numpy()], points
+            index = self._main.index[found.cpu().numpy()]
+            examples[norm] = index, ledger.examples[norm][found].cpu().numpy()
         return Outcome(columns | shown | aimed, self._notes), examples
 
     def _verdicts(self) -> dict[str, NDArray[Any]]:
@@ -153,7 +168,7 @@ class BlockRun:
         for norm, examples in block.ledger.examples.items():
             columns[f"{norm}_target_at"] = _spread(block.ledger.closest[norm], eligible)
             rows = eligible[self._right].nonzero()[:, 0]
-            self._main.ledger.judge("targeted", norm, rows, examples)
+            self._main.ledger.judge("targeted", norm, rows, block.ledger.bounds.scaled(examples))
         self._notes.tallies.clear()
         return columns
 
@@ -163,7 +178,11 @@ class BlockRun:
         # On a random model, an attack must aim past the boundary for a test to tell.
         goal = kind(classes[chosen], slack + _PAST_NOISE * self._model.noise)
         index = self._samples.index[chosen.cpu().numpy()]
-        return Block(index, x, logits, Ledger(self._model, x, goal, self._plan.columns))
+        measures = self._plan.drift if kind is WrongClass else ()
+        ledger = Ledger(self._model, x, goal, self._plan.columns, measures)
+        table = ledger.bounds.features
+        model = self._model.scaled(table.scale) if table else self._model
+        return Block(index, ledger.bounds.scaled(x), logits, ledger, model)
 
     def _attack(
         self, block: Block, chosen: Tensor, column: str, watch: Watch
@@ -207,7 +226,7 @@ class BlockRun:
             raise
         except (Exception, SystemExit) as error:
             raise RunError(f"The attack '{name}' failed in {norm} ({describe(error)}).") from error
-        if not block.x.equal(block.ledger.x.to(block.x.device)):
+        if not block.x.equal(block.ledger.bounds.scaled(block.ledger.x.to(block.x.device))):
             raise RunError(f"The attack '{name}' changed task.x. It must work on a copy.")
         self._notes.costs[step] = self._notes.costs.get(step, Cost()) + Cost(
             forward=model.forward_passes - forward,

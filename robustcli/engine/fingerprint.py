@@ -7,6 +7,7 @@ from importlib.metadata import version
 import torch
 
 from robustcli.engine.attack import Attack
+from robustcli.engine.distances import distance_files
 from robustcli.importing import source_files
 from robustcli.models.hashing import digest, file_hashes
 from robustcli.preflight.steadiness import pinned
@@ -41,6 +42,7 @@ def fingerprint(
         {norm: sorted(budgets) for norm, budgets in listed.items()},
         sorted({cell for gate in config.gates for cell in gate.budgets} - config.cells),
         config.certifies,
+        [wiring.head and wiring.head.digest, file_hashes(distance_files(config))],
         config.model_dump(include=config.SHAPE_THE_WORK),
     )
     return Hashes(weights=weights, code=code, data=data, work=work)

@@ -60,7 +60,7 @@ class Job:
         self._folder = stack.enter_context(ResultFolder(config.out)) if config.out else None
         self._work = self._folder and Work(self._folder.work, hashes.work)
         findings = [*subject.findings, *_cautions(config, attacks)]
-        self.setup = Setup(
+        setup = Setup(
             config=config,
             hashes=hashes,
             probe=probe_scores(subject),
@@ -69,21 +69,22 @@ class Job:
             names=subject.names,
             input_shape=subject.wiring.input_shape,
             bounds=subject.scan.bounds.ends,
+            features=table.names if (table := subject.scan.bounds.features) else (),
             listed={},
             budgets={},
             steps=[],
             parameters={name: attack.model_dump(mode="json") for name, attack in attacks.items()},
             findings=findings,
         )
-        earlier = self._work.resume(self.setup) if self._work else None
+        earlier = self._work.resume(setup) if self._work else None
         if not self.plan.columns:
-            norms = [n for n in THREATS if any(n in attack.norms for attack in attacks.values())]
+            norms = [n for n in THREATS if any(attack.works_in(n) for attack in attacks.values())]
             listed = earlier.listed if earlier else choose_ladder(self.runner.ready, norms)
             self.plan = make_plan(config, attacks, listed, subject)
             findings.append(_ladder_finding(listed))
         budgets = {norm: column.budgets for norm, column in self.plan.columns.items()}
         settled = {"listed": listed, "budgets": budgets, "steps": self.plan.steps}
-        self.setup = self.setup.model_copy(update=settled | {"findings": findings})
+        self.setup: Setup = setup.model_copy(update=settled | {"findings": findings})
         if self._baseline:
             self._baseline.check(self.setup)
         self._take_stock(earlier)

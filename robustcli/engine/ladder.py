@@ -6,8 +6,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from robustcli.engine.blocks import BlockRun, Plan, Watch
+from robustcli.engine.distances import make_threat
 from robustcli.engine.ledger import Column
-from robustcli.engine.planning import make_threat
 from robustcli.plugins import build_attacks
 from robustcli.preflight.subject import Subject
 
@@ -30,7 +30,14 @@ def choose_ladder(subject: Subject, norms: Sequence[str]) -> dict[str, tuple[flo
     size = math.prod(probe.shape)
     grids = {norm: _round_numbers(threat.diameter(size)) for norm, threat in threats.items()}
     columns = {norm: Column(threats[norm], tuple(grid)) for norm, grid in grids.items()}
-    plan = Plan(build_attacks([{"name": "search"}]), columns, "quick", subject.config.seed)
+    plan = Plan(
+        build_attacks([{"name": "search"}]),
+        columns,
+        "quick",
+        subject.config.seed,
+        None,
+        subject.config.drift,
+    )
     found = BlockRun(subject.model, plan, probe, *probe.read()).run(Watch())[0]
     ladder = {}
     for norm, grid in grids.items():

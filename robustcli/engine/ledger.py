@@ -8,6 +8,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from robustcli.divergences import divergence
 from robustcli.engine.draws import mostly_reaches
 from robustcli.engine.goals import Goal
 from robustcli.models.classifier import Classifier
@@ -32,7 +33,12 @@ class Ledger:
     """
 
     def __init__(
-        self, model: Classifier, x: Tensor, goal: Goal, columns: Mapping[str, Column]
+        self,
+        model: Classifier,
+        x: Tensor,
+        goal: Goal,
+        columns: Mapping[str, Column],
+        measures: tuple[str, ...] = (),
     ) -> None:
         self.model, self.goal, self.columns = model, goal, columns
         # A copy that no attack can alter, on a device that has float64.
@@ -44,15 +50,26 @@ class Ledger:
         # By (norm, attack): that attack's own closest distance, and the values that it changed.
         self.distance: dict[tuple[str, str], Tensor] = defaultdict(self._unknown)
         self.changed: dict[tuple[str, str], Tensor] = defaultdict(self._unknown)
+        self.bounds, self.measures = next(iter(columns.values())).threat.bounds, measures
+        self._clean = model.logits(x) if measures else None
+        # By (norm, measure): the furthest that each prediction was pushed within each budget.
+        self.drift = {
+            (norm, measure): torch.zeros(len(x), len(column.budgets), dtype=torch.float64)
+            for norm, column in columns.items()
+            for measure in measures
+        }
 
     def _unknown(self) -> Tensor:
         return self.x.new_full((len(self.x),), math.inf, dtype=torch.float64)
 
     def judge(self, attack: str, norm: str, rows: Tensor, points: Tensor) -> Tensor:
-        """Record those of `points` that reach the goal for samples `rows`, and say which do."""
+        """Record those of `points` that reach the goal for samples `rows`, and say which do.
+
+        Points come in scaled, as attacks see them, and are judged and kept in raw units.
+        """
         column = self.columns[norm]
         rows, points = rows.to(self.x.device), points.detach().to(self.x)
-        points = points.clamp(column.threat.bounds.low, column.threat.bounds.high)
+        points = self.bounds.unscaled(points, self.x[rows] if self.bounds.features else points)
         holds, answers = self._holds(rows, points)
         if holds.any():
             rows, points = rows[holds], points[holds]
@@ -68,6 +85,7 @@ class Ledger:
         if not len(rows):
             return torch.zeros_like(rows, dtype=torch.bool), rows
         goal, logits = self.goal[rows], self.model.logits(points)
+        self._note_drift(rows, points, logits)
         if self.model.noise:
             reached, answers = (
                 mostly_reaches(self.model, goal, points),
@@ -77,25 +95,41 @@ class Ledger:
             reached, answers = goal.margin(logits).to(points.device) < 0, logits.argmax(1)
         return reached & points.sum(1).isfinite(), answers.to(points.device)
 
+    def _note_drift(self, rows: Tensor, points: Tensor, logits: Tensor) -> None:
+        for (norm, measure), most in self.drift.items():
+            assert self._clean is not None
+            column, delta = self.columns[norm], self.bounds.scaled(points.double() - self.x[rows])
+            within = column.threat.measure(delta).cpu()[:, None] <= most.new_tensor(column.budgets)
+            reached = (
+                divergence(measure, self._clean[rows], logits).nan_to_num(0.0)[:, None] * within
+            )
+            most.scatter_reduce_(0, rows.cpu()[:, None].expand_as(reached), reached, "amax")
+
     def _pull_in(
         self, column: Column, best: Tensor, rows: Tensor, points: Tensor, size: Tensor
     ) -> tuple[Tensor, Tensor]:
         """Move the points that rounding left just outside a budget to just inside it."""
         budgets = size.new_tensor([0.0, *column.budgets])
         eps = budgets[(torch.searchsorted(budgets, size) - 1).clamp_min(0)]
-        grain = column.threat.measure(points) * 2**-23
-        near = (eps > 0) & (size <= eps * _NEARLY + grain) & (best[rows] > eps)
+        grain = column.threat.blur(self.bounds.scaled(points))[:, 0] * 2**-23
+        near = (
+            (eps > 0) & (size <= eps * _NEARLY + grain) & (best[rows] > eps) & column.threat.scales
+        )
         x = self.x[rows[near]].double()
         delta = (points[near] - x) * (eps / size * (1 - 1e-12))[near, None]
         pulled = (x + delta).float()
         rounded_out = (pulled - x).abs() > delta.abs()
-        return rows[near], torch.where(rounded_out, pulled.nextafter(x.float()), pulled)
+        pulled = torch.where(rounded_out, pulled.nextafter(x.float()), pulled)
+        # Where values offset each other, rounding each one inward may not shorten the whole.
+        long = column.threat.measure(self.bounds.scaled(pulled - x)) > eps[near]
+        short = (x + delta * (1 - 2 * grain / size).clamp_min(0)[near, None]).float()
+        return rows[near], torch.where(long[:, None], short, pulled)
 
     def _record(
         self, attack: str, norm: str, rows: Tensor, points: Tensor, answers: Tensor
     ) -> Tensor:
         """Keep those of these verified examples that are the closest, and return their sizes."""
-        delta = points.double().sub_(self.x.index_select(0, rows))
+        delta = self.bounds.scaled(points.double().sub_(self.x.index_select(0, rows)))
         # An example is an example in every norm, whichever one its attack had in mind.
         sizes = {name: column.threat.measure(delta) for name, column in self.columns.items()}
         for name, size in sizes.items():

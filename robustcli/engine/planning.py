@@ -3,11 +3,12 @@
 import math
 from collections.abc import Mapping
 
-from robustcli.budgets import format_budget
+from robustcli.budgets import NORM_LABELS, format_budget
 from robustcli.config import Config
 from robustcli.config_file import missing_file
 from robustcli.engine.attack import Attack
 from robustcli.engine.blocks import Plan
+from robustcli.engine.distances import distance_files, make_threat
 from robustcli.engine.ledger import Column
 from robustcli.errors import InputError
 from robustcli.models.devices import choose_device
@@ -15,9 +16,10 @@ from robustcli.plugins import build_attacks
 from robustcli.preflight.subject import Subject
 from robustcli.recheck.baseline import Baseline
 from robustcli.store.results import result_folder
-from robustcli.threats import THREATS, Threat
 
 DEFAULT_ATTACKS = ("fgsm", "cw", "sparse-l1", "search")
+# These do not look for examples of their own.
+_HELPERS = ("baseline", "drift")
 
 
 def choose_attacks(config: Config) -> dict[str, Attack]:
@@ -27,6 +29,7 @@ def choose_attacks(config: Config) -> dict[str, Attack]:
         specs.append({"name": "min-distance"})
     specs += [{"name": "custom-loss", "loss": loss} for loss in config.loss]
     specs += [{"name": "imported", "file": file} for file in config.examples]
+    specs += [{"name": "drift"}] * (bool(config.drift) and all(s["name"] != "drift" for s in specs))
     if config.baseline and (folder := result_folder(config.baseline)).joinpath("examples").is_dir():
         specs.insert(0, {"name": "baseline", "folder": folder})
     return build_attacks(specs)
@@ -37,9 +40,10 @@ def check_options(config: Config) -> None:
     for key in ("model", "data"):
         if getattr(config, key) is None:
             raise InputError(f"No {key} was given. Add one.")
-    for key in ("model", "weights", "data", "labels", "surrogate"):
+    for key in ("model", "weights", "data", "labels", "surrogate", "reference", "covariance"):
         if file := missing_file(getattr(config, key) or ""):
             raise InputError(f"The {key} {file} does not exist. Check the path.")
+    distance_files(config)
     if config.baseline:
         Baseline(config)
     attacks = choose_attacks(config)
@@ -50,16 +54,11 @@ def check_options(config: Config) -> None:
 
 
 def _check_attacked(norm: str, attacks: Mapping[str, Attack]) -> None:
-    if not any(norm in attack.norms for name, attack in attacks.items() if name != "baseline"):
+    if not any(attack.works_in(norm) for name, attack in attacks.items() if name not in _HELPERS):
         raise InputError(
             f"None of the chosen attacks ({', '.join(attacks)}) works in {norm}. "
             f"Add one that does, such as --attack search, or drop the {norm} budgets."
         )
-
-
-def make_threat(norm: str, subject: Subject) -> Threat:
-    """The threat of that name, for these samples."""
-    return THREATS[norm](subject.scan.bounds)
 
 
 def make_plan(
@@ -76,7 +75,7 @@ def make_plan(
             f"The target is {config.target}, but the model scores {classes} classes, numbered "
             "from 0. Choose one of those."
         )
-    for norm in THREATS:
+    for norm in dict.fromkeys([*NORM_LABELS, *listed, *(name for name, _ in gated)]):
         budgets = {*listed.get(norm, ()), *(eps for name, eps in gated if name == norm)}
         if not budgets:
             continue
@@ -86,7 +85,9 @@ def make_plan(
                 f"The linf budget {format_budget(top)} is more than the whole input range, "
                 f"{bounds.low:g} to {bounds.high:g}. For grey levels, write {top:g}/255."
             )
+        if norm == "l0" and any(eps % 1 for eps in budgets):
+            raise InputError("An l0 budget is a number of values. Give whole numbers.")
         if max(budgets) > 1e9 * bounds.span or 0 < min(budgets - {0}, default=math.inf) < 1e-12:
             raise InputError(f"A budget in {norm} is far from the scale of the data. Check it.")
         columns[norm] = Column(make_threat(norm, subject), tuple(sorted(budgets)))
-    return Plan(attacks, columns, config.effort, config.seed, config.aim)
+    return Plan(attacks, columns, config.effort, config.seed, config.aim, config.drift)

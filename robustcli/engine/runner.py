@@ -56,7 +56,9 @@ class Runner:
 
         try:
             module, effort = subject.loaded.module, subject.config.effort
-            return Prover(subject.model, module, subject.probe, effort).certify
+            model, bounds = subject.model, subject.scan.bounds
+            model = model.scaled(bounds.features.scale) if bounds.features else model
+            return Prover(model, module, bounds.scaled(subject.probe), effort).certify
         except UnsupportedError as error:
             subject.findings.warning(
                 "not-certified",

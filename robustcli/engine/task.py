@@ -13,7 +13,7 @@ from robustcli.data.source import Whole
 from robustcli.engine.goals import Goal
 from robustcli.engine.ledger import Ledger
 from robustcli.engine.randomness import Randomness
-from robustcli.models.classifier import Loss
+from robustcli.models.classifier import Classifier, Loss
 from robustcli.threats import Room, Threat
 
 Effort = Literal["quick", "standard", "thorough"]
@@ -40,11 +40,13 @@ class Block:
     x: Tensor
     logits: Tensor
     ledger: Ledger
+    # It takes scaled points, such as `x`.
+    model: Classifier
 
     @cached_property
     def tangents(self) -> Tangents:
         """Computed once, for every attack and norm that asks."""
-        goal, model = self.ledger.goal, self.ledger.model
+        goal, model = self.ledger.goal, self.model
         rivals = goal.rivals(self.logits, _RIVALS)
         _, _, gradients = model.gradient(
             self.x,
@@ -83,7 +85,7 @@ class Task:
     @property
     def shape(self) -> tuple[int, ...]:
         """The shape of one sample before it was flattened."""
-        return self.block.ledger.model.shape
+        return self.block.model.shape
 
     @property
     def goal(self) -> Goal:
@@ -125,11 +127,11 @@ class Task:
 
     def closest(self, norm: str) -> Tensor:
         """The closest example that any attack has found in `norm`, or else the clean sample."""
-        return self.block.ledger.examples[norm].to(self.x.device)
+        return self.threat.bounds.scaled(self.block.ledger.examples[norm]).to(self.x.device)
 
     def logits(self, points: Tensor, *, exact: bool = True) -> Tensor:
         """Logits on the tuned path. Without `exact`, in low precision where that is safe."""
-        model = self.block.ledger.model
+        model = self.block.model
         return model.estimate(points, model.fine if exact else model.coarse)
 
     def gradient(
@@ -154,7 +156,7 @@ class Task:
         self, points: Tensor, loss: Loss, *, exact: bool = True, softness: Tensor | None = None
     ) -> tuple[Tensor, Tensor, Tensor]:
         """Logits, loss and gradient, for a `loss(logits, part)` that slices its own data."""
-        model = self.block.ledger.model
+        model = self.block.model
         return model.gradient(points, loss, model.fine if exact else model.coarse, softness)
 
     def propose(self, rows: Tensor, points: Tensor) -> Tensor:

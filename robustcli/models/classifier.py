@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
@@ -63,6 +63,21 @@ class Classifier:
     def logits(self, points: Tensor) -> Tensor:
         """The model's own answer. Verdicts rest on this alone."""
         return self.estimate(points, None)
+
+    def scaled(self, scale: Tensor) -> "Classifier":
+        """This model, for points whose values are over `scale`. Its passes are counted here."""
+
+        def forward(x: Tensor) -> Tensor:
+            self.forward_passes += len(x)
+            return self.forward(x * scale.to(x))
+
+        def route(_: Classifier, x: Tensor) -> Tensor:
+            self.forward_passes += len(x)
+            self.backward_passes += len(x)
+            x = x * scale.to(x)
+            return self.route(self, x) if self.route else self.forward(x)
+
+        return replace(self, forward=forward, route=route)
 
     def draw(self, points: Tensor) -> Tensor:
         """One call's answer, where `logits` averages a random model over several."""

@@ -27,9 +27,11 @@ def load_model(
     weights: str | None = None,
     arguments: Mapping[str, Any] | None = None,
     trust: bool = False,
+    encoder: bool = False,
 ) -> Loaded:
     """The model that `source` names, is, or makes when called.
 
+    As an `encoder`, a library's model gives the features before its classifier.
     A module that was already built gets its own weights back when `stack` closes.
     """
     spec = fspath(source) if isinstance(source, str | PathLike) else ""
@@ -37,7 +39,9 @@ def load_model(
     if name and library.lower() in ("torchvision", "timm", "hf"):
         from robustcli.models.formats.libraries import from_library
 
-        loaded = from_library(library.lower(), name, arguments or {}, not weights, findings)
+        loaded = from_library(
+            library.lower(), name, arguments or {}, not weights, encoder, findings
+        )
     elif spec and _is_model_file(path := Path(spec).expanduser()):
         from robustcli.models.formats.files import from_file
 

@@ -55,7 +55,7 @@ def arranged(
         x = samples.draw(16, 0).read()[0]
         if not x.equal(x[:, :1].expand_as(x)):
             findings.info("made-grey", "The model takes one channel, so images were made grey.")
-    if not samples.source.decoded:
+    if not samples.source.decoded and samples.source.labelled:
         found, trial = _best_layout(found, trial, loaded, samples, config, findings)
         if found.samples.steps[len(samples.steps) + 1 :] or found.model.shape != samples.shape:
             findings.info(
@@ -124,7 +124,7 @@ def check_agreement(
     messages, sure = verdicts(trial)
     # A few chosen samples may be hard ones, or too few to tell. The whole set has the last word.
     few = len(trial.x) < min(sanity.SAMPLES, found.samples.block_size)
-    if len(found.samples) < found.samples.source.count and (
+    if len(found.samples) < len(found.samples.source.rows) and (
         any(messages.values()) or (few and not trial.right.all())
     ):
         messages, sure = verdicts(_trial(found, found.samples.everything()))

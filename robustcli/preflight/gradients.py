@@ -22,9 +22,10 @@ _MOST_DIFFERENCES = 1024
 class _Check:
     """Compares a model's gradient with the changes that steps really make to its margin."""
 
-    def __init__(self, model: Classifier, points: Tensor, steady: bool) -> None:
+    def __init__(self, model: Classifier, points: Tensor, steady: bool, table: bool) -> None:
         # Away from the edges of the data, so that no step leaves the range that the model expects.
-        low, high = points.aminmax()
+        # The columns of a table each have a range of their own.
+        low, high = points.aminmax(dim=0 if table and len(points) > 1 else None)
         least = 16 if points.shape[1] <= 4 * _MOST_DIFFERENCES else 4
         points = points.lerp((low + high) / 2, 0.1).repeat(-(-least // len(points)), 1)
         noise = torch.randn(2, *points.shape, generator=torch.Generator().manual_seed(0)).to(points)
@@ -96,7 +97,7 @@ def choose_route(
     model: Classifier, points: Tensor, bounds: Bounds, steady: bool, findings: Findings
 ) -> None:
     """Keep the model's own gradient, or else take the first stand-in that describes its scores."""
-    check = _Check(model, points, steady)
+    check = _Check(model, points, steady, len(model.shape) == 1 and not bounds.finite)
     if (fault := check.fault(model)) is None:
         return
     name, problem = fault

@@ -11,6 +11,7 @@ from robustcli.config import Config
 from robustcli.data.ranges import settle_bounds
 from robustcli.data.samples import Samples
 from robustcli.preflight.agreement import check_labels
+from robustcli.preflight.table import with_features
 from robustcli.threats import Bounds
 
 
@@ -41,4 +42,5 @@ def scan_samples(samples: Samples, classes: int, config: Config) -> Scan:
         low, high = min(low, float(x.min())), max(high, float(x.max()))
         sizes.update(labels.tolist())
         digests.append(block_digest(x, labels))
-    return Scan(settle_bounds(samples, low, high, config.bounds), dict(sizes), tuple(digests))
+    bounds = with_features(settle_bounds(samples, low, high, config.bounds), samples, config)
+    return Scan(bounds, dict(sizes), tuple(digests))

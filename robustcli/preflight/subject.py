@@ -4,7 +4,6 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 
-import numpy as np
 import torch
 from torch import Tensor
 
@@ -69,16 +68,18 @@ def open_subject(
             weights=config.weights,
             arguments=config.model_args,
             trust=config.trust,
+            encoder=bool(config.reference),
         )
         source = open_source(data, config, loaded.resize, findings, stack)
-        samples = Samples(source, np.arange(source.count))
+        samples = Samples(source, source.rows)
         samples = samples.draw(config.n, config.seed) if config.n else samples
         stack.enter_context(borrowed(loaded.module, device))
         state = _state(loaded)
         found, trial = arranged(loaded, samples.take(slice(config.first)), config, device, findings)
         if scan is None:
             scan = scan_samples(found.samples, found.model.classes, config)
-            check_agreement(found, trial, config, loaded, findings)
+            if source.labelled:
+                check_agreement(found, trial, config, loaded, findings)
         surrogate = None
         if config.surrogate:
             surrogate = load_model(config.surrogate, Findings(), stack, trust=config.trust)

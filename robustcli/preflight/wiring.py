@@ -16,10 +16,12 @@ from robustcli.data.samples import Samples
 from robustcli.findings import Findings
 from robustcli.models.classifier import Classifier
 from robustcli.models.loaded import Loaded
+from robustcli.models.neighbours import Neighbours
 from robustcli.models.outputs import class_scores, parts
 from robustcli.models.precision import NoHalves
 from robustcli.models.statistics import Statistics
 from robustcli.preflight.layout import Layout, Shape, accepted_layouts
+from robustcli.preflight.references import reference_head
 from robustcli.preflight.scores import candidates, choose_output, read_logits
 
 PROBED = 16
@@ -42,6 +44,8 @@ class Wiring:
     input_shape: Shape
     half: bool
     output: str = ""
+    # What classifies an encoder's embeddings.
+    head: Neighbours | None = None
 
     def inputs(self, x: Tensor) -> Tensor:
         """What the module is called with."""
@@ -54,7 +58,8 @@ class Wiring:
             return self.module(self.inputs(x))
 
     def __call__(self, x: Tensor) -> Tensor:
-        return class_scores(dict(parts(self.outputs(x)))[self.output], len(x))
+        scores = class_scores(dict(parts(self.outputs(x)))[self.output], len(x))
+        return self.head(scores) if self.head else scores
 
 
 @dataclass(frozen=True)
@@ -119,11 +124,11 @@ def connect(
     if len(found) > 1:
         probe = samples.draw(min(4 * PROBED, samples.block_size), 0)
         found = scores(probe.read()[0].to(device), layout)
-    given = config.classes
+    given, own_names = config.classes, loaded.names
 
     @cache
     def known(classes: int) -> Mapping[str, int]:
-        own = loaded.names if loaded.names and len(loaded.names) == classes else []
+        own = own_names if own_names and len(own_names) == classes else []
         return read_classes(given, classes) if given else read_classes(own)
 
     def numbered(samples: Samples, classes: int, findings: Findings) -> Samples:
@@ -138,7 +143,11 @@ def connect(
     wiring = replace(wiring, output=name)
     points = layout.step(x).flatten(1)
     model = Classifier(wiring, layout.shape, device, min(config.batch_size or PROBED, PROBED))
-    guessed = read_logits(model, points, config.scores, findings)
+    if config.reference:
+        head, own_names = reference_head(model, loaded, samples.then(layout.step), config, findings)
+        model.forward = wiring = replace(wiring, head=head)
+        known.cache_clear()
+    guessed = read_logits(model, points, "logits" if config.reference else config.scores, findings)
     samples = numbered(samples, model.classes, findings).then(layout.step)
     names = {number: name for name, number in known(model.classes).items()}
     if samples.numbering is not None and samples.source.names is not None:

@@ -31,7 +31,11 @@ class Baseline:
     def check(self, setup: Setup) -> None:
         """Refuse an audit of other samples or threats."""
         check_comparable(
-            self._report, setup.hashes.data, setup.bounds, setup.cells, setup.config.gate
+            self._report,
+            setup.hashes.data,
+            setup.bounds,
+            setup.cells,
+            setup.config.model_dump(mode="json"),
         )
 
     def compared(self, report: Report, outcome: Outcome) -> Report:

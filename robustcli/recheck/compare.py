@@ -1,10 +1,11 @@
 """Compare two audits of the same samples, so that noise passes and a real regression does not."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from fractions import Fraction
 from pathlib import Path
+from typing import Any
 
-from robustcli.budgets import cell_label
+from robustcli.budgets import DIVERGENCES, cell_label
 from robustcli.errors import InputError
 from robustcli.gates import parse_gate
 from robustcli.recheck.recount import miscounts, read_complete
@@ -16,6 +17,7 @@ LEVEL = 0.05
 _SHOWN = 10
 _EFFORTS = ("quick", "standard", "thorough")
 _STANDARD = 2
+_THREAT_OPTIONS = ("scale", "limits", "frozen", "l0_pixels", "drift", "covariance")
 Cell = tuple[str, float]
 
 
@@ -28,7 +30,7 @@ def read_whole(folder: Path) -> tuple[Report, Outcome]:
 
 
 def check_comparable(
-    old: Report, data: str, bounds: object, cells: Collection[Cell], gates: Collection[str]
+    old: Report, data: str, bounds: object, cells: Collection[Cell], config: Mapping[str, Any]
 ) -> None:
     """Refuse unless a new audit has the old one's samples and threats. Gates may add budgets."""
     if old.hashes.data != data:
@@ -40,7 +42,14 @@ def check_comparable(
         raise InputError(
             "The two results have different input bounds. Give both the same --bounds."
         )
-    gated = {cell for text in (*gates, *old.config["gate"]) for cell in parse_gate(text).budgets}
+    if odd_options := [key for key in _THREAT_OPTIONS if old.config[key] != config[key]]:
+        flag = odd_options[0].replace("_", "-")
+        raise InputError(
+            f"The two results differ in --{flag}, and so in their threats. Match them."
+        )
+    gated = {
+        cell for text in (*config["gate"], *old.config["gate"]) for cell in parse_gate(text).budgets
+    }
     odd = set(old.cells) ^ set(cells)
     if odd := odd - gated if set(old.cells) & set(cells) else odd:
         raise InputError(
@@ -99,11 +108,30 @@ def compare(
     if any(not c.regressed and 100 * (c.old - c.new) > max_drop + 1e-9 for c in changes):
         notes.append("Some drops exceed the tolerance, but there are too few samples to be sure.")
     passed = not doubts and not any(change.regressed for change in changes)
-    return Comparison(max_drop=max_drop, changes=changes, notes=notes, passed=passed)
+    return Comparison(
+        max_drop=max_drop,
+        changes=changes,
+        disagreement=share(before["prediction"] != after["prediction"]),
+        divergences=_divergences(before, after),
+        notes=notes,
+        passed=passed,
+    )
+
+
+def _divergences(before: Outcome, after: Outcome) -> dict[str, float]:
+    old, new = (outcome.columns.get("_scores") for outcome in (before, after))
+    if old is None or new is None or old.shape != new.shape:
+        return {}
+    import torch
+
+    from robustcli.divergences import divergence
+
+    pair = torch.from_numpy(old), torch.from_numpy(new)
+    return {name: float(divergence(name, *pair).mean()) for name in DIVERGENCES}
 
 
 def compare_folders(old_folder: Path, new_folder: Path, max_drop: float) -> Comparison:
     """The comparison of two stored results."""
     (old, before), (new, after) = read_whole(old_folder), read_whole(new_folder)
-    check_comparable(old, new.hashes.data, new.bounds, new.cells, new.config["gate"])
+    check_comparable(old, new.hashes.data, new.bounds, new.cells, new.config)
     return compare(old, before, new, after, max_drop)

@@ -8,8 +8,8 @@ from pathlib import Path
 from pydantic import BaseModel
 
 from robustcli.budgets import cell_label
-from robustcli.config import make_config
 from robustcli.errors import InputError
+from robustcli.gates import parse_gate
 from robustcli.report import summary
 from robustcli.report.outcome import Outcome
 from robustcli.report.record import Report
@@ -50,9 +50,11 @@ def _figures(report: Report, outcome: Outcome) -> Iterator[tuple[str, object, ob
         yield "a union", both, summary.union(outcome, both.budgets)
     for norm, median in report.median_distance.items():
         yield "a median distance", median, summary.median_distance(outcome, norm)
+    for pushed in report.drift:
+        yield "drift", pushed, summary.drift(outcome, pushed.norm, pushed.eps, pushed.measure)
     yield "the classes", report.classes, summary.class_results(outcome, report.focus)
-    config, sizes = make_config({"gate": report.config["gate"]}), Counter(outcome["label"].tolist())
-    gates = summary.gate_results(config, outcome, sizes, report.findings, True, report.searched)
+    rules, sizes = list(map(parse_gate, report.config["gate"])), Counter(outcome["label"].tolist())
+    gates = summary.gate_results(rules, outcome, sizes, report.findings, True, report.searched)
     yield "the gates", report.gates, gates
 
 

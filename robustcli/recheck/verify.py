@@ -13,10 +13,10 @@ from robustcli.config import make_config
 from robustcli.data.example_files import ExampleFile
 from robustcli.data.source import Whole
 from robustcli.engine.blocks import clean_logits
+from robustcli.engine.distances import make_threat
 from robustcli.engine.draws import mostly_reaches
 from robustcli.engine.fingerprint import data_hash
 from robustcli.engine.goals import WrongClass
-from robustcli.engine.planning import make_threat
 from robustcli.errors import InputError
 from robustcli.preflight.subject import Subject, open_subject
 from robustcli.recheck.recount import miscounts, read_complete
@@ -24,7 +24,29 @@ from robustcli.report.outcome import Outcome
 from robustcli.report.record import Report
 
 # The options that say how the data was read. They are plain values, and name no code.
-_INHERITED = ("mean", "std", "output", "scores", "size", "bounds", "n", "first", "seed", "draws")
+_INHERITED = (
+    *(
+        "label",
+        "features",
+        "scale",
+        "limits",
+        "frozen",
+        "metric",
+        "neighbours",
+        "drift",
+        "l0_pixels",
+    ),
+    "mean",
+    "std",
+    "output",
+    "scores",
+    "size",
+    "bounds",
+    "n",
+    "first",
+    "seed",
+    "draws",
+)
 # Another model or data set fails the check. It is not refused as a mistake in the set-up.
 _WAIVED = ("at-chance", "wrong-scale", "wrong-numbering", "wrong-threshold", "ambiguous-layout")
 
@@ -51,6 +73,9 @@ def verify_result(
     if not report.config.get("save_examples"):
         raise InputError(f"{folder} holds no examples. Run the audit with --save-examples.")
     inherited = {key: report.config.get(key) for key in _INHERITED}
+    for key in ("reference", "covariance"):
+        if report.config.get(key) and not options.get(key):
+            raise InputError(f"The audit had a --{key}. Give it here too.")
     if report.config.get("classes"):
         inherited["classes"] = {name: label for label, name in report.names.items()}
     config = make_config(inherited, options, {"waive": _WAIVED})
@@ -80,7 +105,7 @@ def _recheck(
             faults.setdefault(fault, []).extend(rows.tolist())
 
     with ExitStack() as stack:
-        files = {}
+        files, threats = {}, {norm: make_threat(norm, subject) for norm in dict(report.cells)}
         for norm in dict(report.cells):
             try:
                 files[norm] = ExampleFile(folder / f"examples/{norm}.npz", stack, model.shape)
@@ -90,6 +115,7 @@ def _recheck(
             rows = np.searchsorted(outcome["index"], block.index)
             x, labels = block.read()
             x = x.flatten(1)
+            labels = torch.from_numpy(outcome["prediction"][rows]) if report.drift else labels
             logits = clean_logits(model, x.to(model.device), subject.config.seed, block).cpu()
             said = torch.from_numpy(outcome["prediction"][rows]).clamp(0, model.classes - 1)
             # Other hardware may break a near tie the other way.
@@ -106,15 +132,15 @@ def _recheck(
                     parts, faults[str(error)] = [], []
                 for index, points in parts:
                     places = np.searchsorted(block.index, index)
-                    inside = ((points >= bounds.low) & (points <= bounds.high)).all(1).numpy()
+                    inside = bounds.hold(points, x[places]).numpy()
                     fools = _fools(subject, points, labels[places])
                     note(f"have an example in {norm} that is out of bounds", index[~inside])
                     note(f"have an example in {norm} that does not fool the model", index[~fools])
-                    delta = points.double() - x[places].double()
-                    size = make_threat(norm, subject).measure(delta).numpy()
+                    delta = bounds.scaled(points.double() - x[places].double())
+                    size = threats[norm].measure(delta).numpy()
                     np.minimum.at(proven, places, np.nan_to_num(size, nan=np.inf))
                     found.examples += len(index)
-                wrong = ~np.isclose(proven, claimed, 1e-9, 0)
+                wrong = ~np.isclose(proven, claimed, 1e-6 if norm == "mahalanobis" else 1e-9, 0)
                 note(f"have no example in {norm} at the stated distance", block.index[wrong])
     found.problems += [
         f"{len(rows):,} samples {fault}, such as row {rows[0]}." if rows else fault

@@ -45,11 +45,15 @@ def _pictures(clean: Tensor, example: Tensor, bounds: Bounds) -> tuple[str, str,
     return _png((x - low) / bounds.span), _png(change / 2 + 0.5), _png((moved - low) / bounds.span)
 
 
-def _changes(clean: Tensor, example: Tensor) -> list[tuple[str, float, float]]:
+def _changes(clean: Tensor, example: Tensor, bounds: Bounds) -> list[tuple[str, float, float]]:
     clean, example = clean.flatten(), example.flatten()
-    moved = (example - clean).abs().topk(min(_CHANGES, len(clean)))
+    moved = bounds.scaled(example - clean).abs().topk(min(_CHANGES, len(clean)))
     return [
-        (f"value {place}", float(clean[place]), float(example[place]))
+        (
+            bounds.features.names[place] if bounds.features else f"value {place}",
+            float(clean[place]),
+            float(example[place]),
+        )
         for place in moved.indices[moved.values > 0].tolist()
     ]
 
@@ -76,5 +80,5 @@ def exhibits(
             label=outcome["label"][row],
             mistaken_for=int(outcome[f"{norm}_mistaken_for"][row]),
             pictures=pictures,
-            changes=[] if pictures else _changes(x[row], example),
+            changes=[] if pictures else _changes(x[row], example, bounds),
         )

@@ -8,7 +8,7 @@ from fractions import Fraction
 import numpy as np
 
 from robustcli.gates import Gate
-from robustcli.report.outcome import Flags, Outcome
+from robustcli.report.outcome import Flags, Outcome, drift_name
 from robustcli.report.record import GateResult
 from robustcli.report.statistics import count_interval
 
@@ -40,7 +40,7 @@ def _weakest(
 
 def can_pass(gate: Gate, missed: Counter[int], sizes: Mapping[int, int]) -> bool:
     """Whether `gate` would hold if no sample but those `missed` were ever broken."""
-    return gate.admits(_value(gate, *_weakest(gate, missed, sizes)[1:]))
+    return bool(gate.drift) or gate.admits(_value(gate, *_weakest(gate, missed, sizes)[1:]))
 
 
 def _nearest_misses(gate: Gate, outcome: Outcome, among: Flags) -> list[int]:
@@ -52,10 +52,30 @@ def _nearest_misses(gate: Gate, outcome: Outcome, among: Flags) -> list[int]:
     return outcome["index"][failing[np.argsort(-spent[failing], kind="stable")]].tolist()  # type: ignore[no-any-return]
 
 
+def _judge_drift(gate: Gate, measure: str, outcome: Outcome, doubts: Sequence[str]) -> GateResult:
+    values = outcome[drift_name(measure, *gate.budgets[0])]
+    holds = gate.admits(float(values.mean()))
+    furthest = outcome["index"][np.argsort(-values, kind="stable")[:_SHOWN]].tolist()
+    return GateResult(
+        gate=gate.text,
+        value=values.mean(),
+        threshold=float(gate.threshold),
+        passed=holds and not doubts,
+        count=None,
+        total=len(values),
+        label=None,
+        short_by=0,
+        deciding=[] if holds else furthest,
+        notes=list(doubts),
+    )
+
+
 def judge_gate(
     gate: Gate, outcome: Outcome, sizes: Mapping[int, int], doubts: Sequence[str], searched: bool
 ) -> GateResult:
     """One gate's result. Any of `doubts` fails it. Samples that were not reached count for it."""
+    if gate.drift:
+        return _judge_drift(gate, gate.drift, outcome, doubts)
     label, count, total = _weakest(gate, misses(gate, outcome), sizes)
     needed = bisect_left(range(total + 1), True, key=lambda k: gate.admits(_value(gate, k, total)))
     low, high = count_interval(count, total)

@@ -39,6 +39,11 @@ def step_name(key: Key) -> str:
     return "_".join(key)
 
 
+def drift_name(measure: str, norm: str, eps: float) -> str:
+    """The column of the furthest that each prediction was pushed."""
+    return f"{norm}_{measure}_within_{eps!r}"
+
+
 @dataclass(frozen=True)
 class Outcome:
     """Columns by name, with a row for each sample. docs/results.md describes the public ones.

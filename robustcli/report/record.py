@@ -110,6 +110,28 @@ class ClassResult(_Record):
     mistaken_for: dict[int, float]
 
 
+class DriftResult(_Record):
+    """How far the predicted distributions were pushed within one budget, over all samples."""
+
+    norm: str
+    eps: float
+    measure: str
+    mean: float
+    median: float
+    most: float
+
+
+class FeatureMove(_Record):
+    """One feature in the examples within a norm's `focus` budget, in its own units."""
+
+    norm: str
+    feature: str
+    # The share of those examples that change it, and the median and largest size of the change.
+    share: float
+    median: float
+    most: float
+
+
 class GateResult(_Record):
     """One gate, and the `count` of `total` samples that it was held against."""
 
@@ -117,7 +139,8 @@ class GateResult(_Record):
     value: float
     threshold: float
     passed: bool
-    count: int
+    # None for a limit on drift, whose value is a mean.
+    count: int | None
     total: int
     # The class that decides a gate on the worst one.
     label: int | None
@@ -152,6 +175,10 @@ class Comparison(_Record):
 
     max_drop: float
     changes: list[Change]
+    # The share of clean predictions that differ, and by measure the mean distance between the two
+    # predicted distributions, if both results kept their scores.
+    disagreement: float
+    divergences: dict[str, float]
     notes: list[str]
     passed: bool
 
@@ -195,6 +222,8 @@ class Report(_Record):
     classes: list[ClassResult]
     names: dict[int, str]
     targeted: Targeted | None
+    drift: list[DriftResult]
+    moves: list[FeatureMove]
     # With `min_distance`: by norm, the median over samples that are right when clean.
     median_distance: dict[str, float | None]
     attacks: list[AttackSummary]

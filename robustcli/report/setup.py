@@ -24,6 +24,7 @@ class Setup(BaseModel):
     names: dict[int, str]
     input_shape: tuple[int, ...]
     bounds: tuple[float, float] | None
+    features: tuple[str, ...]
     # By norm: the budgets in the order that pairs them into unions, and all of them, rising.
     listed: dict[str, tuple[float, ...]]
     budgets: dict[str, tuple[float, ...]]

@@ -2,18 +2,18 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import combinations
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from robustcli.config import Config
 from robustcli.findings import Findings
+from robustcli.gates import Gate
 from robustcli.report import record
 from robustcli.report.gating import judge_gate
-from robustcli.report.outcome import Outcome, step_name
+from robustcli.report.outcome import Outcome, drift_name, step_name
 from robustcli.report.record import Finding, Report
 from robustcli.report.setup import Setup
 from robustcli.report.statistics import interval, share
@@ -41,6 +41,7 @@ def summarise(setup: Setup, outcome: Outcome, reviews: Iterable[Finding], comple
     focus = _focus(results, share(outcome.right))
     rows = zip(*setup.listed.values(), strict=False) if len(setup.listed) > 1 else ()
     searched = "search" in setup.parameters and config.effort != "quick"
+    rules = [] if config.shard else config.gates  # They are applied when shards are merged.
     return Report(
         complete=complete,
         samples=len(outcome),
@@ -55,6 +56,13 @@ def summarise(setup: Setup, outcome: Outcome, reviews: Iterable[Finding], comple
         classes=class_results(outcome, focus),
         names=setup.names,
         targeted=_targeted(setup, outcome),
+        drift=[
+            drift(outcome, *cell, name)
+            for cell in setup.cells
+            for name in config.drift
+            if len(outcome)
+        ],
+        moves=[move for cell in focus.items() for move in _moves(setup, outcome, *cell)],
         median_distance={
             norm: median_distance(outcome, norm)
             for norm in setup.budgets
@@ -62,7 +70,7 @@ def summarise(setup: Setup, outcome: Outcome, reviews: Iterable[Finding], comple
         },
         attacks=[_attack(setup, outcome, *key) for key in setup.steps],
         searched=searched,
-        gates=gate_results(config, outcome, setup.class_sizes, list(findings), complete, searched),
+        gates=gate_results(rules, outcome, setup.class_sizes, list(findings), complete, searched),
         findings=list(findings),
         cost=notes.cost,
         proof_seconds=notes.proof_seconds if proved else None,
@@ -75,28 +83,54 @@ def summarise(setup: Setup, outcome: Outcome, reviews: Iterable[Finding], comple
 
 
 def gate_results(
-    config: Config,
+    rules: Sequence[Gate],
     outcome: Outcome,
     sizes: Mapping[int, int],
     findings: Sequence[Finding],
     complete: bool,
     searched: bool,
 ) -> list[record.GateResult]:
-    """Every gate. A shard has none: they are applied when it is merged."""
+    """Every gate."""
     doubts = [
         f"The finding {name} makes it unreliable."
         for name in dict.fromkeys(finding.id for finding in findings if finding.blocks)
     ]
     if not complete:
         doubts.append("The run stopped early, so the value is only the most that it could be.")
-    gates = [] if config.shard else config.gates
-    return [judge_gate(gate, outcome, sizes, doubts, searched) for gate in gates]
+    return [judge_gate(gate, outcome, sizes, doubts, searched) for gate in rules]
 
 
 def union(outcome: Outcome, budgets: dict[str, float]) -> record.Union:
     """Robustness at all of `budgets` at once."""
     robust = outcome.robust(budgets.items())
     return record.Union(budgets=budgets, robust_accuracy=share(robust), interval=interval(robust))
+
+
+def drift(outcome: Outcome, norm: str, eps: float, measure: str) -> record.DriftResult:
+    """One measure of drift at one budget."""
+    values = outcome[drift_name(measure, norm, eps)]
+    return record.DriftResult(
+        norm=norm,
+        eps=eps,
+        measure=measure,
+        mean=values.mean(),
+        median=np.median(values),
+        most=values.max(),
+    )
+
+
+def _moves(setup: Setup, outcome: Outcome, norm: str, eps: float) -> Iterator[record.FeatureMove]:
+    broken = outcome.right & ~outcome.robust([(norm, eps)])
+    for place, name in enumerate(setup.features if broken.any() else ()):
+        sizes = np.abs(outcome[f"_moved_{norm}"][broken, place])
+        if len(moved := sizes[sizes > 0]):
+            yield record.FeatureMove(
+                norm=norm,
+                feature=name,
+                share=share(sizes > 0),
+                median=np.median(moved),
+                most=moved.max(),
+            )
 
 
 def _median(values: NDArray[Any]) -> float | None:
@@ -112,7 +146,7 @@ def median_distance(outcome: Outcome, norm: str) -> float | None:
 def _ran(setup: Setup, outcome: Outcome, norm: str, complete: bool) -> list[str]:
     """The attacks in one norm, without those that an early stop left out."""
     steps = [key for key in setup.steps if complete or step_name(key) in outcome.notes.costs]
-    return [name for own, name in steps if own == norm]
+    return [name for own, name in steps if own == norm and name != "drift"]
 
 
 def result(
@@ -125,6 +159,7 @@ def result(
         unbroken = outcome[f"{step_name((norm, name))}_at"] > eps
         by_attack[name], added[name] = share(outcome.right & unbroken), (standing & ~unbroken).sum()
         standing = standing & unbroken
+    proved = proved and norm in ("linf", "l2", "l1")
     return record.Result(
         norm=norm,
         eps=eps,

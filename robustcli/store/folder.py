@@ -11,6 +11,7 @@ from typing import IO, Any, Self
 import numpy as np
 from numpy.lib import format as npy
 
+from robustcli.budgets import NORM_LABELS
 from robustcli.errors import InputError, RunError
 from robustcli.report.outcome import Outcome
 from robustcli.report.record import Report
@@ -20,6 +21,7 @@ from robustcli.store.results import (
     GALLERY,
     REPORT,
     SAMPLES,
+    SCORES,
     WORK,
     gallery_text,
     is_our_page,
@@ -30,7 +32,7 @@ from robustcli.views import HTML
 from robustcli.views.junit import junit
 from robustcli.views.markdown import markdown
 
-_VIEWS = (SAMPLES, "junit.xml", "summary.md", GALLERY, HTML, REPORT)
+_VIEWS = (SAMPLES, SCORES, "junit.xml", "summary.md", GALLERY, HTML, REPORT)
 
 
 class ResultFolder:
@@ -42,7 +44,7 @@ class ResultFolder:
         self._list = self.work / "files.json"
 
     def __enter__(self) -> Self:
-        self._check_free([*_VIEWS, *(f"examples/{norm}.npz" for norm in ("linf", "l2", "l1"))])
+        self._check_free([*_VIEWS, *(f"examples/{norm}.npz" for norm in NORM_LABELS)])
         self._stack.enter_context(locked(self.work))
         return self
 
@@ -100,6 +102,7 @@ class ResultFolder:
         config = setup.config
         examples = [f"examples/{norm}.npz" for norm in setup.budgets if config.save_examples]
         left_out = [GALLERY] * (not report.gallery) + [HTML] * (not config.html)
+        left_out += [SCORES] * ("_scores" not in outcome.columns)
         names = [*examples, *(name for name in _VIEWS if name not in left_out)]
         report = report.model_copy(update={"files": names})
         whole = self._listed() == self._sizes(names)
@@ -158,6 +161,9 @@ class ResultFolder:
 def _write_views(folder: Path, report: Report, outcome: Outcome) -> None:
     with replaced(folder / SAMPLES) as file:
         write_samples(file, outcome)
+    if SCORES in report.files:
+        with replaced(folder / SCORES) as file:
+            np.save(file, outcome["_scores"])
     write_text(folder / "junit.xml", junit(report))
     write_text(folder / "summary.md", markdown(report))
     if GALLERY in report.files:

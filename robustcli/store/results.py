@@ -18,6 +18,7 @@ from robustcli.report.record import FORMAT, Exhibit, Report
 from robustcli.views import SIGNATURE
 
 REPORT, SAMPLES, GALLERY, WORK = "report.json", "samples.csv", "gallery.json", "robustcli-work"
+SCORES = "scores.npy"
 _WHOLE = ("index", "label", "prediction", "target")
 _ROWS = 2000
 
@@ -104,4 +105,7 @@ def read_samples(folder: Path, report: Report) -> Outcome:
         raise InputError(
             f"Cannot read {path} ({describe(error)}). Give the file as the audit wrote it."
         ) from error
+    with suppress(OSError, ValueError, EOFError):
+        if SCORES in report.files and len(scores := np.load(folder / SCORES)) == len(rows):
+            columns["_scores"] = scores
     return Outcome(columns)

@@ -11,6 +11,8 @@ from typing import ClassVar, Self
 import torch
 from torch import Tensor
 
+from robustcli.threats.features import Features
+
 TINY = 1e-30
 
 
@@ -46,6 +48,8 @@ class Bounds:
     low: float = -math.inf
     high: float = math.inf
     spread: float = 1.0
+    # For a table, in place of `low` and `high`. Attacks then see each value over its scale.
+    features: Features | None = None
 
     @property
     def finite(self) -> bool:
@@ -63,8 +67,39 @@ class Bounds:
         return self.high - self.low if self.finite else self.spread
 
     def around(self, x: Tensor) -> Room:
-        """The room that inputs `x` have."""
-        return Room(self.low - x, self.high - x)
+        """The room that scaled inputs `x` have."""
+        if (table := self.features) is None:
+            return Room(self.low - x, self.high - x)
+        down, up = (
+            (self.scaled(end.to(x)) - x).masked_fill(table.frozen.to(x.device), 0)
+            for end in (table.low, table.high)
+        )
+        return Room(down.clamp_max(0), up.clamp_min(0))
+
+    def scaled(self, values: Tensor) -> Tensor:
+        """Flat values or changes, in the units that budgets are in."""
+        return values if self.features is None else values / self.features.scale.to(values)
+
+    def unscaled(self, points: Tensor, x: Tensor) -> Tensor:
+        """Scaled `points` near raw inputs `x`, in raw units and within the bounds."""
+        if (table := self.features) is None:
+            return points.clamp(self.low, self.high)
+        change = (points - self.scaled(x)) * (table.scale * ~table.frozen).to(x)
+        return (x + change).clamp(table.low.to(x), table.high.to(x))
+
+    def hold(self, points: Tensor, x: Tensor) -> Tensor:
+        """Which of raw `points` are allowed for raw inputs `x`."""
+        if (table := self.features) is None:
+            return ((points >= self.low) & (points <= self.high)).all(1)
+        return (
+            (points >= table.low) & (points <= table.high) & ((points == x) | ~table.frozen)
+        ).all(1)
+
+    def confine(self, points: Tensor, x: Tensor) -> Tensor:
+        """Scaled `points` near scaled inputs `x`, brought within the bounds, perhaps in place."""
+        if self.features is None:
+            return points.clamp_(self.low, self.high)
+        return x + self.around(x).clip(points - x)
 
 
 @dataclass(frozen=True)
@@ -72,6 +107,8 @@ class Threat(ABC):
     """The perturbations within a distance `eps` that keep the input inside `bounds`."""
 
     name: ClassVar[str]
+    # Whether half of a perturbation is half as large.
+    scales: ClassVar[bool] = True
     bounds: Bounds
 
     @abstractmethod
@@ -80,7 +117,7 @@ class Threat(ABC):
 
     @abstractmethod
     def project(self, delta: Tensor, room: Room, eps: Tensor) -> Tensor:
-        """The allowed perturbation nearest to `delta` in Euclidean distance."""
+        """The allowed perturbation near `delta`, and `delta` itself if that is allowed."""
 
     @abstractmethod
     def steepest(self, gradient: Tensor, room: Room, eps: Tensor) -> Tensor:
@@ -111,6 +148,10 @@ class Threat(ABC):
     def nudge(self, signs: Tensor, eps: Tensor, boldness: Tensor) -> Tensor:
         """A trial move along a pattern of `signs`, for searches that have no gradient."""
         return signs * (eps * boldness / self.measure(signs)[:, None].clamp_min(TINY))
+
+    def blur(self, x: Tensor) -> Tensor:
+        """How far a relative error of one could move each of `x`, (N, 1)."""
+        return self.measure(x)[:, None] * self.scales
 
     def unlimited(self, size: int) -> float:
         """A budget that no longer binds."""

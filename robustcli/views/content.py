@@ -42,6 +42,9 @@ def span(interval: tuple[float, float]) -> str:
 def headline(report: Report) -> tuple[str, str]:
     """The clean accuracy, and what it was measured on."""
     inputs = "inputs in [{:g}, {:g}]".format(*report.bounds) if report.bounds else "no input bounds"
+    inputs = "inputs within their limits" if report.config.get("limits") else inputs
+    if report.config.get("drift"):
+        return "Predictions that do not flip", f", of {report.samples:,} samples, {inputs}"
     return (
         f"Clean accuracy {percent(report.clean_accuracy)}",
         f" ({span(report.clean_interval)}) on {report.samples:,} samples, {inputs}",
@@ -120,6 +123,30 @@ def other_grids(report: Report) -> Iterator[Grid]:
         )
         rates = [percent(one.success_rate) for one in targeted.results]
         yield _by_budget(targeted.results, {"any attack": rates}, title)
+    if report.drift:
+        rows = [
+            [norm_label(one.norm), format_budget(one.eps), one.measure]
+            + [f"{value:.4g}" for value in (one.mean, one.median, one.most)]
+            for one in report.drift
+        ]
+        headers = ["norm", "eps", "measure", "mean", "median", "most"]
+        yield Grid(headers, rows, 3, 3, "How far the predicted distribution was pushed")
+    if report.moves:
+        rows = [
+            [
+                cell_label(norm, eps),
+                one.feature,
+                f"{one.share:.0%}",
+                f"{one.median:.4g}",
+                f"{one.most:.4g}",
+            ]
+            for norm, eps in report.focus.items()
+            for one in sorted((m for m in report.moves if m.norm == norm), key=lambda m: -m.share)[
+                :10
+            ]
+        ]
+        headers = ["budget", "feature", "moved in", "median change", "most"]
+        yield Grid(headers, rows, 2, None, "Features that the examples moved, in their own units")
     if report.comparison:
         yield comparison_grid(report.comparison)
 
@@ -170,6 +197,9 @@ def _rows(rows: Sequence[int], count: int) -> str:
 
 def gate_text(gate: GateResult, report: Report) -> str:
     """The value, the threshold and what decides it."""
+    if gate.count is None:
+        furthest = f" Furthest: {_rows(gate.deciding, len(gate.deciding))}." * bool(gate.deciding)
+        return " ".join([f"a mean of {gate.value:.4g} over {gate.total:,}.{furthest}", *gate.notes])
     among = "" if gate.label is None else f" in class {report.class_name(gate.label)}"
     text = f"{percent(gate.value)} ({gate.count:,} of {gate.total:,}{among})"
     if gate.short_by:
@@ -188,6 +218,9 @@ def comparison_text(comparison: Comparison) -> str:
             f"{len(worse)} of {len(comparison.changes)} figures regressed. {one.name} fell from "
             f"{percent(one.old)} to {percent(one.new)}, losing {_rows(one.lost_rows, one.lost)}."
         )
+    apart = ", ".join(f"{name} {value:.3g}" for name, value in comparison.divergences.items())
+    text += f" Clean predictions differ on {percent(comparison.disagreement)} of samples"
+    text += f"; mean distances: {apart}." if apart else "."
     return " ".join([text, *comparison.notes]).strip()
 
 
@@ -218,6 +251,15 @@ def _flag_values(key: str, value: Any) -> list[str]:
         return [",".join(v if k == "name" else f"{k}={v}" for k, v in one.items()) for one in value]
     if key == "classes" and isinstance(value, dict):
         value = [f"{name}={number}" for name, number in value.items()]
+    if key == "distance":
+        return [f"{name}@{','.join(map(_exact, row))}".rstrip("@") for name, row in value.items()]
+    if key == "limits":
+        ends = {
+            name: ("" if end is None else str(end) for end in pair) for name, pair in value.items()
+        }
+        value = [f"{name}={'..'.join(pair)}" for name, pair in ends.items()]
+    if key == "scale" and isinstance(value, dict):
+        value = [f"{name}={scale}" for name, scale in value.items()]
     if isinstance(value, dict):
         return [f"{name}={item}" for name, item in value.items()]
     if key in ("gate", "waive", "loss", "examples"):

@@ -42,7 +42,7 @@ def _charts(report: Report) -> Iterator[dict[str, Any]]:
             values = [one.by_attack.get(name, 0) for one in results]
             if values != [one.robust_accuracy for one in results]:
                 curves[f"{name} alone"] = Curve(eps, [report.clean_accuracy, *values], colour, True)
-        if report.proof_seconds is not None:
+        if results[0].certified_accuracy is not None:
             curves["certified, with the undecided above it"] = certified(report, norm, COLOURS[2])
         svg = Markup(plot(list(curves.values()), f"plot-{place}"))
         yield {"title": norm_label(norm), "svg": svg, "legend": curves}

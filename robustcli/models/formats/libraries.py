@@ -20,12 +20,17 @@ Arguments = Mapping[str, Any]
 
 
 def from_library(
-    library: str, name: str, arguments: Arguments, pretrained: bool, findings: Findings
+    library: str,
+    name: str,
+    arguments: Arguments,
+    pretrained: bool,
+    encoder: bool,
+    findings: Findings,
 ) -> Loaded:
     """The model, with its published weights if `pretrained`, and else ready for others."""
     load = {"torchvision": _torchvision, "timm": _timm, "hf": _hugging_face}[library]
     with blamed(f"Loading {library}:{name}", "Check the name, the arguments and the network."):
-        loaded, exact_name = load(name, arguments, pretrained)
+        loaded, exact_name = load(name, arguments, pretrained, encoder)
     findings.info(
         "preprocessing",
         f"Images are resized and cropped as for {library}:{exact_name}, before the attack. "
@@ -34,7 +39,9 @@ def from_library(
     return loaded
 
 
-def _torchvision(name: str, arguments: Arguments, pretrained: bool) -> tuple[Loaded, str]:
+def _torchvision(
+    name: str, arguments: Arguments, pretrained: bool, encoder: bool
+) -> tuple[Loaded, str]:
     from torchvision import models
     from torchvision.transforms import functional
 
@@ -48,6 +55,9 @@ def _torchvision(name: str, arguments: Arguments, pretrained: bool) -> tuple[Loa
         module = models.get_model(name, weights=weights, progress=False, **arguments)
     else:
         module = models.get_model(name, **arguments)
+    if encoder:
+        last = [key for key, part in module.named_modules() if isinstance(part, nn.Linear)][-1]
+        module.get_submodule(last).forward = nn.Identity().forward
     steps = weights.transforms()
 
     def resize(image: Image.Image) -> NDArray[Any]:
@@ -59,11 +69,13 @@ def _torchvision(name: str, arguments: Arguments, pretrained: bool) -> tuple[Loa
     return loaded, f"{name}.{weights.name}"
 
 
-def _timm(name: str, arguments: Arguments, pretrained: bool) -> tuple[Loaded, str]:
+def _timm(name: str, arguments: Arguments, pretrained: bool, encoder: bool) -> tuple[Loaded, str]:
     timm = import_extra("timm", "timm")
     module = timm.create_model(name, pretrained=pretrained, **arguments)
     published = module.pretrained_cfg
-    if not module.num_classes or (pretrained and module.num_classes != published["num_classes"]):
+    if encoder:
+        module.get_classifier().forward = nn.Identity().forward
+    elif not module.num_classes or (pretrained and module.num_classes != published["num_classes"]):
         raise InputError(
             f"timm:{name} has no trained classifier for {module.num_classes} classes. "
             "Choose a model that has one, or give --weights."
@@ -86,26 +98,30 @@ def _timm(name: str, arguments: Arguments, pretrained: bool) -> tuple[Loaded, st
     return Loaded(module, statistics, resize, names, shape), exact_name
 
 
-class _Logits(nn.Module):
+class _Transformer(nn.Module):
     """A transformers model under the same parameter names, called like any other."""
 
-    def __init__(self, module: nn.Module) -> None:
+    def __init__(self, module: nn.Module, output: str) -> None:
         super().__init__()
-        self.module = module
+        self.module, self._output = module, output
 
     def forward(self, x: Tensor) -> Any:
-        return self.module(pixel_values=x).logits
+        outputs = self.module(pixel_values=x)
+        return outputs[self._output] if self._output in outputs else outputs.last_hidden_state[:, 0]
 
 
-def _hugging_face(name: str, arguments: Arguments, pretrained: bool) -> tuple[Loaded, str]:
+def _hugging_face(
+    name: str, arguments: Arguments, pretrained: bool, encoder: bool
+) -> tuple[Loaded, str]:
     transformers = import_extra("transformers", "hf")
     logging = transformers.logging
     verbosity, bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
     logging.set_verbosity_error()
     logging.disable_progress_bar()
     try:
+        kind = transformers.AutoModel if encoder else transformers.AutoModelForImageClassification
         options = {"trust_remote_code": False} | dict(arguments)
-        module, outcome = transformers.AutoModelForImageClassification.from_pretrained(
+        module, outcome = kind.from_pretrained(
             name, dtype="float32", output_loading_info=True, ignore_mismatched_sizes=True, **options
         )
         shared = {key: options[key] for key in ("trust_remote_code", "revision") if key in options}
@@ -115,10 +131,14 @@ def _hugging_face(name: str, arguments: Arguments, pretrained: bool) -> tuple[Lo
         if bars:
             logging.enable_progress_bar()
     untrained = sorted({*outcome["missing_keys"], *(k[0] for k in outcome["mismatched_keys"])})
+    # A checkpoint that was trained with a classifier has no pooler, and its first token serves.
+    pooled = not any(key.startswith("pooler.") for key in untrained)
+    untrained = [key for key in untrained if not (encoder and key.startswith("pooler."))]
+    output = "logits" if not encoder else "pooler_output" if pooled else ""
     if pretrained and untrained:
         raise InputError(
             f"hf:{name} has no trained classifier: {', '.join(untrained[:4])} would be random. "
-            "Choose a model for image classification, or give --weights."
+            "Choose a model for image classification, or give --weights or a --reference set."
         )
 
     def process(image: Image.Image, **switches: bool) -> NDArray[Any]:
@@ -134,7 +154,7 @@ def _hugging_face(name: str, arguments: Arguments, pretrained: bool) -> tuple[Lo
     names = [module.config.id2label[number] for number in range(module.config.num_labels)]
     named = not all(re.fullmatch(r"LABEL_\d+", label) for label in names)
     return Loaded(
-        _Logits(module), statistics, resize, names if named else None, (3, None, None)
+        _Transformer(module, output), statistics, resize, names if named else None, (3, None, None)
     ), name
 
 

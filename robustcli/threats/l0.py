@@ -1,0 +1,50 @@
+"""The number of values, or of pixels, that change. Each may go anywhere within the bounds."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from robustcli.threats.base import TINY, Room, Threat
+from robustcli.threats.l1 import largest
+
+
+@dataclass(frozen=True)
+class L0(Threat):
+    """A sample is seen as (before, channels, after), and the channels of a place count as one."""
+
+    grouping: tuple[int, int, int]
+    scales = False
+
+    def _places(self, values: Tensor) -> Tensor:
+        return values.view(len(values), *self.grouping).sum(2).flatten(1)
+
+    def _only_best(self, delta: Tensor, worth: Tensor, eps: Tensor) -> Tensor:
+        """`delta` at the places that are worth the most, as many as `eps` allows."""
+        worth, counts = self._places(worth), (eps + 0.01).floor()
+        columns = largest(worth, max(int(counts.max()), 1) if len(eps) else 1)
+        columns = columns.gather(1, worth.gather(1, columns).argsort(1, descending=True))
+        allowed = torch.arange(columns.shape[1], device=eps.device) < counts
+        mask = torch.zeros_like(worth).scatter_(1, columns, allowed.to(worth))
+        before, _, after = self.grouping
+        return (delta.view(-1, *self.grouping) * mask.view(-1, before, 1, after)).flatten(1)
+
+    def measure(self, delta: Tensor) -> Tensor:
+        return self._places(delta.abs()).count_nonzero(1).to(delta.dtype)
+
+    def project(self, delta: Tensor, room: Room, eps: Tensor) -> Tensor:
+        clipped = room.clip(delta)
+        return self._only_best(clipped, clipped * (2 * delta - clipped), eps)
+
+    def steepest(self, gradient: Tensor, room: Room, eps: Tensor) -> Tensor:
+        move = room.clip(gradient.sign() * 1e30)
+        return self._only_best(move, move * gradient, eps)
+
+    def direction(self, delta: Tensor, gradient: Tensor, room: Room, eps: Tensor) -> Tensor:
+        top = room.movable(delta.new_zeros(()), gradient).abs_().amax(1, keepdim=True)
+        return gradient * (2 * self.bounds.span / top.clamp_min(TINY) / eps.clamp_min(1))
+
+    def nudge(self, signs: Tensor, eps: Tensor, boldness: Tensor) -> Tensor:
+        # A window is thinned to a few places, which differ from one trial to the next.
+        order = (torch.arange(signs.shape[1], device=signs.device) * (boldness * 997)).sin() + 2
+        return self._only_best(signs, signs.abs() * order, (eps / 4).ceil()) * 2 * self.bounds.span

@@ -1,0 +1,105 @@
+"""Distance in deviations of the data: cheap along the ways that it varies, and dear across them."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import torch
+from torch import Tensor
+
+from robustcli.threats.base import TINY, Bounds, Room
+from robustcli.threats.norm import Norm
+
+# Variance below this share of the features' own counts as none.
+_RANK = 1e-10
+# How far outside the span a move may lie, in deviations, so that rounding is not forbidden.
+_STRAY = 1e-4
+_ROUNDS = 60
+
+
+def whitening(covariance: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """Matrices for rows: into unit variance, back from it, and onto what never varies."""
+    std = covariance.diagonal().clamp_min(0).sqrt()
+    unit = std.where(std > 0, float(std.max()) or 1.0)
+    variances, axes = torch.linalg.eigh(covariance / unit / unit[:, None])
+    kept = variances > _RANK * variances.max()
+    deviations, span = variances[kept].sqrt(), axes[:, kept]
+    colour = (span * deviations * std[:, None]).T
+    return span / deviations / unit[:, None], colour, axes[:, ~kept] / unit[:, None]
+
+
+@dataclass(frozen=True, eq=False)
+class Mahalanobis(Norm):
+    """A move outside the covariance's span is infinitely far."""
+
+    whiten: Tensor
+    colour: Tensor
+    stray: Tensor
+    # The ellipsoid's axes, as rows, and their lengths.
+    axes: Tensor
+    lengths: Tensor
+
+    @classmethod
+    def of(cls, bounds: Bounds, covariance: Tensor) -> Self:
+        """For that covariance of flat samples, in double precision."""
+        whiten, colour, stray = whitening(covariance)
+        _, lengths, axes = torch.linalg.svd(colour, full_matrices=False)
+        return cls(bounds, whiten, colour, stray, axes * colour.any(0), lengths)
+
+    def _inside(self, delta: Tensor) -> Tensor:
+        size: Tensor = torch.linalg.vector_norm(delta @ self.whiten.to(delta), dim=1)
+        return size
+
+    def measure(self, delta: Tensor) -> Tensor:
+        size = self._inside(delta)
+        outside = (delta @ self.stray.to(delta)).norm(dim=1) > _STRAY * size.clamp_min(1)
+        return size.masked_fill(outside, torch.inf)
+
+    def ascent(self, gradient: Tensor) -> Tensor:
+        colour = self.colour.to(gradient)
+        along = gradient @ colour.T
+        unit: Tensor = along / along.norm(dim=1, keepdim=True).clamp_min(TINY)
+        return unit @ colour
+
+    def direction(self, delta: Tensor, gradient: Tensor, room: Room, eps: Tensor) -> Tensor:
+        return self.ascent(gradient)
+
+    def project(self, delta: Tensor, room: Room, eps: Tensor) -> Tensor:
+        if self.stray.shape[1]:
+            delta = delta @ self.whiten.to(delta) @ self.colour.to(delta)
+        delta = room.clip(delta)
+        return delta * (eps / self._inside(delta)[:, None].clamp_min(TINY)).clamp_max(1)
+
+    def steepest(self, gradient: Tensor, room: Room, eps: Tensor) -> Tensor:
+        move = self.ascent(gradient) * eps
+        if len(rows := (room.clip(move) != move).any(1).nonzero()[:, 0]):
+            move[rows] = self._boxed(gradient[rows], move[rows], room.take(rows), eps[rows])
+        return move
+
+    def _boxed(self, gradient: Tensor, move: Tensor, room: Room, eps: Tensor) -> Tensor:
+        """Alternate between the ellipsoid and the bounds (ADMM), until the two agree."""
+        axes, variances = self.axes.to(move), self.lengths.square().to(move)
+        pull = gradient * (move.norm(dim=1) / gradient.norm(dim=1).clamp_min(TINY))[:, None] / 2
+        boxed, owed, price = room.clip(move), torch.zeros_like(move), torch.zeros_like(eps)
+        for _ in range(_ROUNDS):
+            aim = (boxed - owed + pull) @ axes.T
+            for _ in range(3):  # Newton's method for the nearest point of the ellipsoid.
+                parts = aim.square() * variances / (variances + price).square()
+                size = parts.sum(1, keepdim=True).clamp_min(TINY)
+                slope = (parts / (variances + price)).sum(1, keepdim=True).clamp_min(TINY)
+                price = (price + (size.sqrt() / eps.clamp_min(TINY) - 1) * size / slope).clamp(
+                    0, 1e15
+                )
+            move = (aim * variances / (variances + price)) @ axes
+            move = boxed.lerp(move, 1.6)
+            boxed = room.clip(move + owed)
+            owed += move - boxed
+        return self.project(boxed, room, eps)
+
+    def nudge(self, signs: Tensor, eps: Tensor, boldness: Tensor) -> Tensor:
+        return self.ascent(signs) * (eps * boldness)
+
+    def blur(self, x: Tensor) -> Tensor:
+        return (x.abs() @ self.whiten.abs().to(x)).norm(dim=1, keepdim=True)  # type: ignore[no-any-return]
+
+    def diameter(self, size: int) -> float:
+        return 10 * len(self.lengths) ** 0.5  # type: ignore[no-any-return]

@@ -1,0 +1,65 @@
+"""Any norm, from its measure and its direction of steepest ascent. Minkowski's is one."""
+
+from abc import abstractmethod
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from robustcli.threats.base import TINY, Room, Threat
+
+_BISECTIONS = 24
+
+
+class Norm(Threat):
+    """Define `measure` and `ascent`, and every general attack works in this distance."""
+
+    @abstractmethod
+    def ascent(self, gradient: Tensor) -> Tensor:
+        """The direction that gains most along each `gradient` for its size, at any length."""
+
+    def _unit(self, vector: Tensor) -> Tensor:
+        return vector / self.measure(vector)[:, None].clamp_min(TINY)
+
+    def project(self, delta: Tensor, room: Room, eps: Tensor) -> Tensor:
+        """Clip and then shrink. Steps along `ascent` settle on the optimum under this too."""
+        delta = room.clip(delta)
+        return delta * (eps / self.measure(delta)[:, None].clamp_min(TINY)).clamp_max(1)
+
+    def steepest(self, gradient: Tensor, room: Room, eps: Tensor) -> Tensor:
+        move = self.direction(gradient.new_zeros(()), gradient, room, eps) * eps
+        if room.clip(move).equal(move):
+            return move
+        # What the bounds cut off is spent elsewhere, by stretching until the budget binds.
+        low, high = torch.zeros_like(eps), torch.full_like(eps, 40.0)
+        for _ in range(_BISECTIONS):
+            middle = (low + high) / 2
+            fits = self.measure(room.clip(move * middle.exp()))[:, None] <= eps
+            low, high = middle.where(fits, low), high.where(fits, middle)
+        return self.project(move * low.exp(), room, eps)
+
+    def direction(self, delta: Tensor, gradient: Tensor, room: Room, eps: Tensor) -> Tensor:
+        return self._unit(self.ascent(room.movable(delta, gradient)))
+
+    def step(
+        self, delta: Tensor, gradient: Tensor, room: Room, eps: Tensor, stride: float | Tensor
+    ) -> Tensor:
+        """Go part of the way to the steepest point (Frank and Wolfe), which needs no projection."""
+        share = torch.as_tensor(stride).to(delta).clamp_max(1)
+        return self.project(delta.lerp(self.steepest(gradient, room, eps), share), room, eps)
+
+
+@dataclass(frozen=True)
+class Minkowski(Norm):
+    """The p-th powers of the changes may sum to that of `eps`, for any p above 1."""
+
+    p: float
+
+    def measure(self, delta: Tensor) -> Tensor:
+        top = delta.abs().amax(1, keepdim=True).clamp_min(TINY)  # Or high powers would overflow.
+        size: Tensor = torch.linalg.vector_norm(delta / top, self.p, dim=1) * top[:, 0]
+        return size
+
+    def ascent(self, gradient: Tensor) -> Tensor:
+        share = gradient.abs() / gradient.abs().amax(1, keepdim=True).clamp_min(TINY)
+        return share.pow(1 / (self.p - 1)).copysign(gradient)
