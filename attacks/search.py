@@ -8,10 +8,12 @@ import torch
 
 from robustcli import Attack, Finding, Task
 from robustcli.budgets import norm_label
+from robustcli.threats.l0 import L0
 
 from .descent import ANY, Runs, Style, descend
 from .race import Race, Round, is_masked
 from .square import square_search
+from .swaps import swap_search
 
 
 @dataclass(frozen=True)
@@ -34,6 +36,8 @@ class Schedule:
     stages: tuple[Stage, ...]
     # Gradient-free queries in each ever narrower round, the probe first.
     queries: tuple[int, ...]
+    # In L0, rounds of swaps for the nearest misses.
+    swaps: int = 0
 
 
 # Many short runs find other basins, and then a few long ones reach the bottom of the best.
@@ -66,6 +70,21 @@ SCHEDULES = {
         (200, 1500, 5000, 10_000),
     ),
 }
+# In L0 a run settles in fewer steps, and swaps do what long runs do elsewhere.
+_SPARSE = {
+    "quick": replace(SCHEDULES["quick"], swaps=3),
+    "standard": Schedule(
+        True,
+        (
+            Stage(Round(10, share=1.2, tries=1, hope=40, evenness=2)),
+            Stage(Round(12, share=1.2, tries=3, hope=8, evenness=0.5), most=2, pay=0.03),
+            Stage(Round(16, share=0.6, tries=4), most=3),
+        ),
+        (24, 200),
+        swaps=8,
+    ),
+    "thorough": replace(SCHEDULES["thorough"], swaps=60),
+}
 
 
 def _race(task: Task, schedule: Schedule) -> Race:
@@ -94,8 +113,13 @@ class Search(Attack):
     def run(self, task: Task) -> None:
         task.tally["samples"] += len(task.x)
         if task.open_budget().any():
-            schedule = SCHEDULES[task.effort]
+            sparse = isinstance(task.threat, L0)
+            schedule = (_SPARSE if sparse else SCHEDULES)[task.effort]
             race = _race(task, schedule)
+            if isinstance(task.threat, L0):
+                left, delta = race.best()
+                rows = left.argsort(stable=True)[: int(left.isfinite().sum()) // 3 + 4]
+                swap_search(task, task.threat, rows, delta[rows], schedule.swaps)
             _without_gradients(task, race, schedule.queries)
             _without_limit(task)
             task.tally[task.effort] += 1

@@ -82,3 +82,9 @@ def torchattacks_fgsm(case: Case) -> Tensor:
 
     found = (FGSM(case.model, eps)(case.x, case.y) for eps in case.budgets["linf"])
     return torch.stack([~case.correct(points) for points in found])
+
+
+def sigma_zero(case: Case) -> Tensor:
+    """The sparsest example that adversarial-library's sigma-zero finds for each sample."""
+    found: Tensor = _adv_lib().sigma_zero(case.model, case.x, case.y)
+    return found

@@ -96,4 +96,16 @@ def named(case: Case) -> Iterator[Row]:
         yield ["cw", "Foolbox, 9 x 1,000 steps", median, *_times(seconds, ours)]
 
 
-RACES = {"search": search, "distance": distance, "named": named}
+def sparse(case: Case) -> Iterator[Row]:
+    """Robust samples when 1, 2, 4, 8 or 12 values may change."""
+    yield ["runner", "robust", "seconds", "time"]
+    budgets = [1, 2, 4, 8, 12]
+    report, ours = case.ours(l0=budgets)
+    yield ["robustcli", _listed(_counts(report, "l0")), *_times(ours, ours)]
+    points, seconds = timed(partial(peers.sigma_zero, case))
+    changed = (points != case.x).flatten(1).sum(1)
+    counts = [int((case.correct(points) | (changed > most)).sum()) for most in budgets]
+    yield ["sigma-zero, 1,000 steps", _listed(counts), *_times(seconds, ours)]
+
+
+RACES = {"sparse": sparse, "search": search, "distance": distance, "named": named}

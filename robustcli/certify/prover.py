@@ -17,6 +17,7 @@ from robustcli.threats import Threat
 
 _HELD_VALUES = 1 << 22
 _CANARIES = 3
+_PILOT = 16
 
 
 @dataclass(frozen=True)
@@ -33,7 +34,7 @@ class Stage:
 _CROWN, _SLOPES = Stage(0, 0, 1.0), Stage(None, 20, 0.5)
 _STAGES = {
     "quick": (_SLOPES,),
-    "standard": (_SLOPES, Stage(4, 30, 0.2)),
+    "standard": (_SLOPES, Stage(5, 30, 0.25)),
     "thorough": (Stage(None, 30, 0.7), Stage(6, 40, 0.4), Stage(20, 100, 0.1)),
 }
 # The most products that are spent on tightening one layer of one sample, in each pass.
@@ -73,7 +74,7 @@ class Prover:
             last = rung[rows] == proved[rows] + 1
             holds = torch.empty_like(last)
             for part, stages in ((last, self._stages), (~last, ())):
-                holds[part] = self.holds(
+                holds[part] = self._holds(
                     ledger, threat, rows[part], ladder[rung[rows[part]]], stages
                 )
             proved[rows[holds]] = rung[rows[holds]]
@@ -88,37 +89,47 @@ class Prover:
         """Try to prove a few samples at the distance of their own examples, which must fail."""
         rows = closest.argsort(stable=True)[:_CANARIES]
         rows = rows[closest[rows].isfinite()]
-        if self.holds(ledger, threat, rows, closest[rows], (_SLOPES,)).any():
+        if (
+            len(rows)
+            and self._cascade(ledger, threat, rows, closest[rows], (_CROWN, _SLOPES)).any()
+        ):
             raise RunError(
                 f"A sample is both certified and broken in {threat.name}, so the bounds do not "
                 "describe this model. Run without --certify, and please report this."
             )
 
-    def holds(
+    def _holds(
         self, ledger: Ledger, threat: Threat, rows: Tensor, eps: Tensor, stages: tuple[Stage, ...]
     ) -> Tensor:
-        """Whether each of `rows` is proved at its `eps`, by intervals, CROWN and then `stages`."""
+        """Whether each of `rows` is proved at its `eps`.
+
+        At each budget the widest margins go first. Once a whole batch fails, the rest get
+        intervals alone, so that a hopeless budget costs little.
+        """
         holds = torch.zeros_like(rows, dtype=torch.bool)
-        for part in torch.arange(len(rows)).split(self._together):
-            if len(part):
-                goal, x = (
-                    ledger.goal[rows[part]],
-                    ledger.bounds.scaled(ledger.x[rows[part]].double()),
-                )
-                slack = goal.slack.to(x).clamp_min(self._rounding)
-                bounds = Bounds(self._cones, threat, x, eps[part, None])
-                holds[part] = self._cascade(bounds, goal.classes.to(x.device), slack, stages)
+        logits = ledger.model.logits(ledger.x[rows]).to(rows.device)
+        order = ledger.goal[rows].margin(logits).argsort(descending=True, stable=True)
+        for budget in eps.unique():
+            places, tried = order[eps[order] == budget], (_CROWN, *stages)
+            pilot = min(_PILOT, self._together)
+            for part in filter(len, (places[:pilot], *places[pilot:].split(self._together))):
+                holds[part] = self._cascade(ledger, threat, rows[part], eps[part], tried)
+                tried = tried if holds[part].any() else ()
         return holds
 
     def _cascade(
-        self, bounds: Bounds, labels: Tensor, slack: Tensor, stages: tuple[Stage, ...]
+        self, ledger: Ledger, threat: Threat, chosen: Tensor, eps: Tensor, stages: tuple[Stage, ...]
     ) -> Tensor:
+        """Whether each of the `chosen` is proved, by intervals and then by `stages`."""
+        goal, x = ledger.goal[chosen], ledger.bounds.scaled(ledger.x[chosen].double())
+        labels, slack = goal.classes.to(x.device), goal.slack.to(x).clamp_min(self._rounding)
+        bounds = Bounds(self._cones, threat, x, eps[:, None])
         logits = bounds.logits
         clean = logits.gather(1, labels[:, None]) - logits
         # What each rival's bound has to spare. The label is no rival.
         spare = torch.full_like(clean, -torch.inf).scatter_(1, labels[:, None], torch.inf)
         live = torch.arange(len(labels), device=labels.device)
-        for stage in (None, _CROWN, *stages):
+        for stage in (None, *stages):
             if stage:
                 miss = (-spare / (clean - spare)).nan_to_num(0.0).amax(1)[live]
                 kept = (spare[live].amin(1) <= 0) & ((miss <= stage.near) | (stage is _CROWN))

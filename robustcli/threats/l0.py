@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import torch
 from torch import Tensor
+from torch.nn.functional import one_hot
 
 from robustcli.threats.base import TINY, Room, Threat
 from robustcli.threats.l1 import largest
@@ -19,7 +20,7 @@ class L0(Threat):
     def _places(self, values: Tensor) -> Tensor:
         return values.view(len(values), *self.grouping).sum(2).flatten(1)
 
-    def _only_best(self, delta: Tensor, worth: Tensor, eps: Tensor) -> Tensor:
+    def only_best(self, delta: Tensor, worth: Tensor, eps: Tensor) -> Tensor:
         """`delta` at the places that are worth the most, as many as `eps` allows."""
         worth, counts = self._places(worth), (eps + 0.01).floor()
         columns = largest(worth, max(int(counts.max()), 1) if len(eps) else 1)
@@ -34,17 +35,31 @@ class L0(Threat):
 
     def project(self, delta: Tensor, room: Room, eps: Tensor) -> Tensor:
         clipped = room.clip(delta)
-        return self._only_best(clipped, clipped * (2 * delta - clipped), eps)
+        return self.only_best(clipped, clipped * (2 * delta - clipped), eps)
 
     def steepest(self, gradient: Tensor, room: Room, eps: Tensor) -> Tensor:
         move = room.clip(gradient.sign() * 1e30)
-        return self._only_best(move, move * gradient, eps)
+        return self.only_best(move, move * gradient, eps)
+
+    def additions(self, delta: Tensor, gradient: Tensor, room: Room, count: int) -> Tensor:
+        """`delta` with one more place changed, for each of the likeliest `count`, (N, count, d)."""
+        move = room.clip(gradient.sign() * 1e30)
+        worth = self._places(move * gradient).masked_fill_(self._places(delta.abs()) > 0, -1)
+        before, _, after = self.grouping
+        chosen = one_hot(largest(worth, count), worth.shape[1]).view(
+            len(delta), -1, before, 1, after
+        )
+        return (
+            move.view(-1, 1, *self.grouping)
+            .where(chosen > 0, delta.view(-1, 1, *self.grouping))
+            .flatten(2)
+        )
 
     def direction(self, delta: Tensor, gradient: Tensor, room: Room, eps: Tensor) -> Tensor:
         top = room.movable(delta.new_zeros(()), gradient).abs_().amax(1, keepdim=True)
-        return gradient * (2 * self.bounds.span / top.clamp_min(TINY) / eps.clamp_min(1))
+        return gradient * (8 * self.bounds.span / top.clamp_min(TINY) / eps.clamp_min(1))
 
     def nudge(self, signs: Tensor, eps: Tensor, boldness: Tensor) -> Tensor:
         # A window is thinned to a few places, which differ from one trial to the next.
         order = (torch.arange(signs.shape[1], device=signs.device) * (boldness * 997)).sin() + 2
-        return self._only_best(signs, signs.abs() * order, (eps / 4).ceil()) * 2 * self.bounds.span
+        return self.only_best(signs, signs.abs() * order, (eps / 4).ceil()) * 2 * self.bounds.span
