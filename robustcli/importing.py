@@ -6,7 +6,8 @@ import importlib.util
 import sys
 import sysconfig
 from collections.abc import Callable, Iterable, Mapping
-from functools import reduce
+from functools import cache, reduce
+from importlib.metadata import version
 from pathlib import Path
 from types import FunctionType, ModuleType
 from typing import Any
@@ -105,9 +106,19 @@ def import_extra(name: str, extra: str) -> Any:
         ) from error
 
 
+@cache
+def _libraries() -> tuple[str, ...]:
+    return tuple({sysconfig.get_path(key) for key in ("stdlib", "purelib", "platlib")})
+
+
+@cache
+def own_version() -> str:
+    """That of this package."""
+    return version("robustcli")
+
+
 def source_files(objects: Iterable[object]) -> tuple[str, ...]:
     """The files that define `objects` and what those import, leaving out libraries and us."""
-    installed = tuple({sysconfig.get_path(key) for key in ("stdlib", "purelib", "platlib")})
     files: dict[str, None] = {}
     waiting = list(objects)
     while waiting:
@@ -116,7 +127,7 @@ def source_files(objects: Iterable[object]) -> tuple[str, ...]:
             kind = found if isinstance(found, type | FunctionType) else type(found)
             found = sys.modules.get(kind.__module__)
         file = vars(found).get("__file__") if found else None
-        if not file or file in files or file.startswith(installed) or "site-packages" in file:
+        if not file or file in files or file.startswith(_libraries()) or "site-packages" in file:
             continue
         if Path(file).is_file() and vars(found)["__name__"].partition(".")[0] != "robustcli":
             files[file] = None

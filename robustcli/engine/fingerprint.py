@@ -2,13 +2,12 @@
 
 import hashlib
 from collections.abc import Mapping
-from importlib.metadata import version
 
 import torch
 
 from robustcli.engine.attack import Attack
 from robustcli.engine.distances import distance_files
-from robustcli.importing import source_files
+from robustcli.importing import own_version, source_files
 from robustcli.models.hashing import digest, file_hashes
 from robustcli.preflight.steadiness import pinned
 from robustcli.preflight.subject import Subject
@@ -34,7 +33,7 @@ def fingerprint(
     weights, code = subject.loaded.hashes
     surrogate = subject.surrogate
     work = digest(
-        version("robustcli"),
+        own_version(),
         [weights, code, data := data_hash(subject)],
         [str(wiring.statistics and vars(wiring.statistics)), wiring.output, subject.scan.bounds],
         surrogate and surrogate.hashes,

@@ -4,7 +4,6 @@ import platform
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
-from importlib.metadata import version
 
 import numpy as np
 import torch
@@ -14,6 +13,7 @@ from robustcli.engine.blocks import BlockRun, Examples, Plan, Prove, Watch
 from robustcli.errors import RunError
 from robustcli.findings import Findings
 from robustcli.glibc import return_freed_memory
+from robustcli.importing import own_version
 from robustcli.models.classifier import Classifier
 from robustcli.preflight.scan import block_digest
 from robustcli.preflight.subject import Subject, prepare_attacks
@@ -108,7 +108,7 @@ def environment(model: Classifier) -> dict[str, object]:
     """The versions and hardware that a result came from."""
     coarse = model.coarse.dtype if model.coarse else torch.float32
     return {
-        "robustcli": version("robustcli"),
+        "robustcli": own_version(),
         "python": platform.python_version(),
         "torch": str(torch.__version__),
         "numpy": np.__version__,

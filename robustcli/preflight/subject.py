@@ -39,11 +39,8 @@ class Subject:
     # Class names, where they are known.
     names: dict[int, str]
     findings: Findings
-
-    @property
-    def probe(self) -> Tensor:
-        """A few flat samples."""
-        return probe_of(self.samples).read()[0].flatten(1).to(self.model.device)
+    # A few flat samples.
+    probe: Tensor
 
 
 @contextmanager
@@ -94,6 +91,7 @@ def open_subject(
             scan,
             found.names,
             findings,
+            probe_of(found.samples).read()[0].flatten(1).to(device),
         )
         measure_steadiness(subject.model, subject.probe, config.draws, findings)
         if not all(map(torch.equal, state, _state(loaded))):
