@@ -13,7 +13,7 @@ from robustcli.report.record import Comparison, Report
 if TYPE_CHECKING:
     from robustcli.recheck.verify import Verification
     from robustcli.sweep.record import SweepRecord
-    from robustcli.weight_audit import WeightReport
+    from robustcli.weights.audit import WeightReport
 
 Place = str | PathLike[str]
 
@@ -62,7 +62,7 @@ def audit_weights(
     **options: Any,
 ) -> "WeightReport":
     """Move copies of the model's parameters, or of those that match a pattern in `only`."""
-    from robustcli.weight_audit import audit_weights as run
+    from robustcli.weights.audit import audit_weights as run
 
     return run(_joined(config, options, model, data), listed(only), model, data)
 

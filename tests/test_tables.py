@@ -12,7 +12,7 @@ from safetensors.numpy import load_file
 import robustcli
 from robustcli import InputError
 from robustcli.config_file import read_options
-from robustcli.views.content import command
+from robustcli.views.command import command
 
 CONFIGS = Path(__file__).parents[1] / "configs"
 TEXT = (CONFIGS / "penguins/held_out.csv").read_text()

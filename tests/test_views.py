@@ -18,7 +18,7 @@ from selenium import webdriver
 
 import robustcli
 from robustcli import Report
-from robustcli.views.content import command
+from robustcli.views.command import command
 
 ROOT = Path(__file__).parents[1]
 NASTY = "<img src=x onerror=alert(1)>[red]**b**|$x$ `c` =1+1 {{7*7}} %\\ \x1b[2J\x00"

@@ -11,7 +11,7 @@ from robustcli.errors import GATE_FAILED, printable
 from robustcli.sweep.record import RunRecord, SweepRecord
 from robustcli.views import HTML, content
 from robustcli.views import markdown as md
-from robustcli.views.content import Grid, percent
+from robustcli.views.grids import Grid, percent
 from robustcli.views.junit import suites
 
 _MOST_CELLS = 12

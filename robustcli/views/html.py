@@ -10,8 +10,9 @@ from markupsafe import Markup
 from robustcli.budgets import cell_label, format_budget, norm_label
 from robustcli.errors import printable
 from robustcli.report.record import Report
-from robustcli.views import SIGNATURE, content
-from robustcli.views.content import Grid, percent
+from robustcli.views import SIGNATURE, content, grids
+from robustcli.views.command import command
+from robustcli.views.grids import Grid, percent
 from robustcli.views.plots import COLOURS, Curve, certified, plot, worst_case
 
 _WEAKEST = 10
@@ -27,7 +28,12 @@ def render(template: str, **values: Any) -> str:
         lstrip_blocks=True,
         finalize=lambda value: value if isinstance(value, Markup) else printable(str(value)),
     )
-    helpers = {"signature": Markup(SIGNATURE), "content": content, "norm_label": norm_label}
+    helpers = {
+        "signature": Markup(SIGNATURE),
+        "content": content,
+        "grids": grids,
+        "norm_label": norm_label,
+    }
     return pages.get_template(template).render(helpers | values)
 
 
@@ -50,7 +56,7 @@ def _charts(report: Report) -> Iterator[dict[str, Any]]:
 
 def _added(report: Report) -> Grid:
     """The breaks that each attack was the first to make."""
-    names = content.attack_names(report.results)
+    names = grids.attack_names(report.results)
     rows = [
         [norm_label(one.norm), format_budget(one.eps)]
         + [f"{one.added[name]:,}" if name in one.added else "" for name in names]
@@ -93,6 +99,7 @@ def report_page(report: Report) -> str:
         report=report,
         tiles=[one for one in report.results if report.focus.get(one.norm) == one.eps],
         cell_label=cell_label,
+        command=command,
         charts=list(_charts(report)),
         added=_added(report),
         pairs=_pairs(report),

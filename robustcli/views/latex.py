@@ -3,7 +3,8 @@
 from robustcli.budgets import format_budget, norm_label
 from robustcli.errors import printable
 from robustcli.report.record import Report
-from robustcli.views.content import attack_names, verdict
+from robustcli.views.content import verdict
+from robustcli.views.grids import attack_names
 
 _ESCAPES = str.maketrans(
     {mark: f"\\{mark}" for mark in "&%$#_{}"}

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 
 from robustcli.errors import printable
 from robustcli.report.record import Comparison, Report
-from robustcli.views import content
-from robustcli.views.content import Grid
+from robustcli.views import content, grids
+from robustcli.views.grids import Grid
 
 _MARKS = {"pass": "✅ Passed", "fail": "❌ Failed", "doubt": "⚠️ Unreliable", "none": "Done"}
 _MOST_ROWS = 200  # GitHub drops a summary that is over 1 MiB.
@@ -54,7 +54,7 @@ def _parts(report: Report) -> Iterator[str]:
     )
     clean, basis = content.headline(report)
     yield f"**{clean}**{basis}\n"
-    yield from map(table, (content.results_grid(report), *content.other_grids(report)))
+    yield from map(table, (grids.results_grid(report), *grids.other_grids(report)))
     yield "".join(f"- {text(remark)}\n" for remark in content.remarks(report)) + "".join(
         f"- **{one.severity}** {_code(content.finding_name(one))}: {text(one.message)}\n"
         for one in report.findings
@@ -72,5 +72,5 @@ def comparison_markdown(comparison: Comparison) -> str:
     mark = _MARKS["pass" if comparison.passed else "fail"]
     return (
         f"## Robustness comparison\n\n**{mark}.** {text(content.comparison_text(comparison))}\n\n"
-        + table(content.comparison_grid(comparison))
+        + table(grids.comparison_grid(comparison))
     )

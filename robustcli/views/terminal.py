@@ -10,8 +10,8 @@ from rich.text import Text
 
 from robustcli.errors import printable
 from robustcli.report.record import Comparison, Report
-from robustcli.views import content
-from robustcli.views.content import Grid
+from robustcli.views import content, grids
+from robustcli.views.grids import Grid
 
 _COLOURS = {
     "info": "cyan",
@@ -75,7 +75,7 @@ class Screen(Console):
         if report.samples:
             clean, basis = content.headline(report)
             self.print(Text.assemble((clean, "bold"), basis))
-            for grid in (content.results_grid(report), *content.other_grids(report)):
+            for grid in (grids.results_grid(report), *grids.other_grids(report)):
                 self.grid(grid)
         for remark in content.remarks(report):
             self.print(plain(remark))
@@ -93,6 +93,6 @@ class Screen(Console):
 
     def comparison(self, comparison: Comparison) -> None:
         """Print a comparison on its own."""
-        self.grid(content.comparison_grid(comparison))
+        self.grid(grids.comparison_grid(comparison))
         label = "PASS" if comparison.passed else "FAIL"
         self.labelled([(label, content.comparison_text(comparison))])

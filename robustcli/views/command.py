@@ -1,0 +1,54 @@
+"""The command line that repeats an audit."""
+
+import shlex
+from typing import Any
+
+from robustcli.budgets import format_budget
+from robustcli.config import Config
+from robustcli.report.record import (
+    Report,
+)
+
+
+def _flag_values(key: str, value: Any) -> list[str]:
+    if key == "attack":
+        return [",".join(v if k == "name" else f"{k}={v}" for k, v in one.items()) for one in value]
+    if key == "classes" and isinstance(value, dict):
+        value = [f"{name}={number}" for name, number in value.items()]
+    if key == "distance":
+        return [f"{name}@{','.join(map(_exact, row))}".rstrip("@") for name, row in value.items()]
+    if key == "limits":
+        ends = {
+            name: ("" if end is None else str(end) for end in pair) for name, pair in value.items()
+        }
+        value = [f"{name}={'..'.join(pair)}" for name, pair in ends.items()]
+    if key == "scale" and isinstance(value, dict):
+        value = [f"{name}={scale}" for name, scale in value.items()]
+    if isinstance(value, dict):
+        return [f"{name}={item}" for name, item in value.items()]
+    if key in ("gate", "waive", "loss", "examples"):
+        return list(value)
+    if isinstance(value, list):
+        return [("/" if key == "shard" else ",").join(map(_exact, value))]
+    return [str(value)]
+
+
+def _exact(value: object) -> str:
+    if not isinstance(value, float):
+        return str(value)
+    top, _, bottom = (short := format_budget(value)).partition("/")
+    return short if float(top) / float(bottom or 1) == value else repr(value)
+
+
+def command(report: Report) -> str:
+    """The command that repeats the audit."""
+    defaults = Config().model_dump(mode="json")
+    words = ["robustcli audit"]
+    for key, value in report.config.items():
+        flag = "-n" if key == "n" else f"--{key.replace('_', '-')}"
+        if key in ("model", "data") and value is None:
+            words.append(f"{flag} {key.upper()}")  # It was an object in a Python program.
+        elif key in defaults and value != defaults[key]:
+            values = [None] if value is True else _flag_values(key, value)
+            words += [flag if text is None else f"{flag} {shlex.quote(text)}" for text in values]
+    return " ".join(words)
