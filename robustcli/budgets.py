@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from fractions import Fraction
 
 NORM_LABELS = {"linf": "Linf", "l2": "L2", "l1": "L1", "l0": "L0", "mahalanobis": "Mahalanobis"}
+PROVABLE = ("linf", "l2", "l1")
 DIVERGENCES = ("kl", "js", "hellinger", "tv", "chi2", "bhattacharyya", "wasserstein")
 MOST_BUDGETS = 1000
 

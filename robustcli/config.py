@@ -16,7 +16,7 @@ from pydantic import (
 )
 
 from robustcli import option_types as kinds
-from robustcli.budgets import NORM_LABELS, minkowski_order, norm_name
+from robustcli.budgets import NORM_LABELS, PROVABLE, minkowski_order, norm_name
 from robustcli.errors import InputError, suggest
 from robustcli.gates import Gate, parse_gate
 
@@ -153,6 +153,8 @@ class Config(BaseModel):
         for norm, _ in gate.budgets:
             if norm not in known and not minkowski_order(norm):
                 raise ValueError(f"'{norm}' in a gate is not a norm. {suggest(norm, known)}")
+            if gate.certified and norm not in PROVABLE:
+                raise ValueError(f"there are no proofs in {norm}. Drop certified: from that gate")
         if gate.drift and gate.drift not in self.drift:
             raise ValueError(f"the gate '{gate.text}' needs --drift {gate.drift}. Add it")
         if self.drift and (gate.each_class or not gate.budgets):

@@ -87,6 +87,11 @@ NETWORKS = {
         nn.Sigmoid(),
         nn.Linear(9, 3),
     ],
+    "wrapped": lambda: [
+        nn.Conv2d(2, 3, 3, padding=(1, 2), padding_mode="circular"),
+        nn.AdaptiveMaxPool2d((2, 3)),
+        Apply(lambda z: z.amax((2, 3))),
+    ],
     "signals": lambda: [
         nn.Flatten(2),
         nn.Conv1d(2, 3, 5, 3),
@@ -194,6 +199,9 @@ def test_optimised_slopes_prove_more_and_a_proof_covers_smaller_budgets(monkeypa
             "a branch on its values",
         ),
         (Apply(lambda z: z.flip(1) if z.detach().cpu().numpy().max() > 1e3 else z), "leaves torch"),
+        (Apply(lambda z: z.flip(1) if len(torch.where(z[:, 0] > 1e3)[0]) else z), "2 (Apply) uses"),
+        (Apply(lambda z: z.flip(1) if len(z[z > 1e3]) else z), "2 (Apply) uses"),
+        (Apply(lambda z: z.flip(1) if z.equal(z * 0) else z), "2 (Apply) uses equal"),
         (Apply(lambda z: z + z.half().float() / 9), "uses to_copy"),
         (Apply(lambda z: z + torch.randn_like(z) / 9), "it is random"),
         (Apply(lambda z: z[:, :, None].expand(-1, -1, 60_000).relu().mean(2) + z), "the limit is"),
@@ -206,6 +214,15 @@ def test_what_cannot_be_followed_is_named_and_the_attacks_stand(two, layer, mess
     assert message in found.message
     assert (certified(report), report.passed) == ([None], False)
     assert accuracies(report) == accuracies(robustcli.audit(two.model(layer), two.data, **options))
+
+
+def test_columns_of_very_different_scales_do_not_widen_the_slack():
+    problem, scales = Linear(classes=2, shape=(4,)), torch.tensor([1e-3, 1, 1e3, 1e5])
+    model, x = problem.model(before=[Apply(lambda x: x / scales)]), torch.tensor(problem.x) * scales
+    report = robustcli.audit(
+        model, (x, problem.y), scale="std", linf=0.2, certify=True, device="cpu"
+    )
+    assert certified(report) == accuracies(report) != [0]
 
 
 def test_a_false_proof_is_an_error_and_never_a_result(two, tmp_path, monkeypatch):

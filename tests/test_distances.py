@@ -163,6 +163,7 @@ def test_a_plugin_distance_has_a_column_a_gate_and_its_closed_form(project, audi
         ({"distance": "l0.5@1"}, "1 or more"),
         ({"distance": "cosine@1"}, "Unknown distance 'cosine'"),
         ({"gate": "lnif@1>0"}, "Did you mean 'linf'"),
+        ({"gate": "certified:l0@1>0"}, "no proofs in l0"),
         ({"mahalanobis": 1}, "singular"),
     ],
 )

@@ -86,6 +86,7 @@ SAVED = {
     "one label in lower case": TEXT.replace("Adelie", "adelie", 1),
     "empty rows": TEXT.replace("\n", "\n\n,,,,\n", 3),
     "a title": "Penguins, by species;;\nExported today\n\n" + european(TEXT),
+    "totals": f"{TEXT}Total,{','.join(f'{total:.1f}' for total in X.sum(0))}\n",
     "spaces": TEXT.replace(",", ", ").replace("_", " "),
     "an unnamed index": "".join(f"{n or ''},{line}\n" for n, line in enumerate(TEXT.splitlines())),
 }
@@ -97,6 +98,33 @@ def test_a_file_as_spreadsheets_save_it(tmp_path, form):
     with opened(tmp_path / "t.csv", label="species") as samples:
         x, y = samples.read()
     assert (x.tolist(), y.tolist()) == (X.astype("f4").tolist(), Y.tolist())
+
+
+def test_labels_that_look_like_numbers_can_be_names(tmp_path):
+    text = TEXT.replace("Adelie", "1").replace("Chinstrap", "-1").replace("Gentoo", "-")
+    (tmp_path / "t.csv").write_text(text)
+    report = robustcli.audit(**PLAIN | {"data": tmp_path / "t.csv"}, classes="1,-1,-", l2=0)
+    assert (report.samples, report.clean_accuracy) == (102, exact(0))
+
+
+def test_a_reference_tables_columns_are_matched_by_name(tmp_path):
+    lines = [line.split(",") for line in TEXT.splitlines()]
+    (tmp_path / "r.csv").write_text("\n".join(",".join(line[::-1]) for line in lines))
+    options = {"label": "species", "reference": tmp_path / "r.csv", "neighbours": 1, "l2": 0}
+    assert robustcli.audit("torch.nn:Identity", PLAIN["data"], **options).clean_accuracy == 1
+
+
+def test_threats_are_compared_by_content(tmp_path):
+    for name, scale, frozen in (
+        ("a", 1, "bill_depth_mm,body mass g"),
+        ("b", 1, "BODY_MASS_G,bill_depth_mm"),
+        ("c", 2, "bill_depth_mm,body_mass_g"),
+    ):
+        np.save(path := tmp_path / ("b.npy" if name == "b" else "a.npy"), np.eye(4) * scale)
+        robustcli.audit(**PLAIN, mahalanobis=1, covariance=path, frozen=frozen, out=tmp_path / name)
+    assert robustcli.compare(tmp_path / "a", tmp_path / "b").passed
+    with pytest.raises(InputError, match="different threats"):
+        robustcli.compare(tmp_path / "a", tmp_path / "c")
 
 
 def test_rows_with_missing_values_are_counted_and_keep_their_numbers(tmp_path):
@@ -119,6 +147,8 @@ def test_rows_with_missing_values_are_counted_and_keep_their_numbers(tmp_path):
         (TEXT, {"label": None}, "'Adelie' in the column species"),
         (TEXT, {"frozen": "mass"}, "no feature 'mass'"),
         (TEXT, {"limits": "body_mass_g=..4000"}, r"Line \d+ .* outside its limits"),
+        ("1,2\n3,4\n", {}, "no header"),
+        ("species,a\n-1,2\n", {}, "Line 2 .* label -1.*--classes"),
         ("species,a\n", {}, "no rows"),
     ],
     ids=lambda value: str(value)[:20],

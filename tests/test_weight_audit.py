@@ -66,4 +66,4 @@ def test_the_command_and_its_example(cli, two):
     found = json.loads(done.stdout)
     assert found["clean_accuracy"] > found["results"][1]["accuracy"]
     with pytest.raises(InputError, match="No parameter matches"):
-        robustcli.audit_weights(two.model(), two.data, only="head.*")
+        robustcli.audit_weights(two.model(), two.data, only=["*.bias", "head.*"])

@@ -72,7 +72,8 @@ class _Lowering(fx.Interpreter):
     def _lower(self, operator: Any, args: Any, kwargs: Any, sources: list[_Varying]) -> Any:
         name, first = operator.overloadpacket.__name__, sources[0]
         if name in operators.LIKE:
-            return operator(first.bias.to(self._device, torch.float32), *args[1:], **kwargs)
+            made = operator(first.bias.to(self._device, torch.float32), *args[1:], **kwargs)
+            return made.zero_() if "empty" in name else made
         narrows = name == "copy" and isinstance(args[0], Tensor) and args[0].dtype not in _FULL
         if narrows or (kwargs.get("dtype") or torch.float64) not in _FULL:
             return None
@@ -135,9 +136,17 @@ def lower(graph: fx.GraphModule, x: Tensor, device: torch.device) -> Network:
     def name(node: fx.Node) -> str:
         return str(node.target).split(".")[1] if str(node.target).startswith("aten.") else ""
 
-    # A value that Python read steers the model although no node uses it, so it must stay.
-    read = ("_local_scalar_dense", "equal", "is_nonzero", "allclose")
-    graph.graph.eliminate_dead_code(lambda node: node.op != "call_function" or name(node) in read)
+    for node in graph.graph.nodes:
+        schema = getattr(node.target, "_schema", None)
+        if schema and schema.is_mutable and name(node) != "detach_":
+            raise UnsupportedError(f"{node.meta.get('layer', 'it')} writes to memory unseen")
+    # A value or a size that Python may have read steers the model although no node uses it.
+    read = {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape}
+    graph.graph.eliminate_dead_code(
+        lambda node: (
+            node.op != "call_function" or bool(read & set(getattr(node.target, "tags", ())))
+        )
+    )
     bent = [node for node in graph.graph.nodes if name(node) in (*CURVES, "maximum")]
     if (units := sum(node.meta["val"].numel() for node in bent)) > MOST_UNITS:
         raise UnsupportedError(f"it has {units:,} activations, and the limit is {MOST_UNITS:,}")

@@ -50,7 +50,7 @@ class Prover:
         x = probe[:1].view(1, *model.shape)
         self._device = torch.device("cpu") if x.is_mps else x.device
         network = lower(trace(model.forward, module, x), x, self._device)
-        points = torch.cat([probe, probe.lerp(probe.roll(1, 1), 0.5)])
+        points = torch.cat([probe, probe.lerp(probe.roll(1, 0), 0.5)])
         logits = model.logits(points).to(self._device)
         gap = float((network.values(points.to(self._device))[network.output] - logits).abs().max())
         if not gap <= 1e-3 * float(logits.abs().max()):

@@ -1,6 +1,6 @@
 """Record the operators that a model runs on one sample, with torch's own tracer."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from functools import partial
 from typing import Any
@@ -34,6 +34,8 @@ class _Sealed(TorchFunctionMode):
         # On a CPU, its own kernel reads memory behind the tracer's back unless indices are wanted.
         if func is functional.max_pool1d:
             return functional.max_pool1d_with_indices(*args, **(kwargs or {}))[0]
+        if func is functional.pad and "circular" in (*args[2:], (kwargs or {}).get("mode")):
+            return _wrapped(*args[:2])
         return func(*args, **(kwargs or {}))
 
 
@@ -58,15 +60,44 @@ def _max_pool(axes: int, x: Tensor, *given: Any) -> tuple[Tensor, Tensor]:
         count = (length + 2 * pad - gap * (width - 1) - 1 + (step - 1) * ceil) // step + 1
         starts = [n * step - pad for n in range(count) if n * step - pad < length]
         windows = [[s + k * gap for k in range(width) if 0 <= s + k * gap < length] for s in starts]
-        # A window that overhangs the edge repeats a value, which leaves its maximum as it is.
-        parts = [
-            x.index_select(axis, torch.tensor([w[k % len(w)] for w in windows], device=x.device))
-            for k in range(width)
-        ]
-        while len(parts) > 1:
-            parts = [*parts[2:], torch.maximum(*parts[:2])]
-        x = parts[0]
+        x = _largest(x, axis, windows)
     return x, x.new_empty(x.shape, dtype=torch.long)
+
+
+def _largest(x: Tensor, axis: int, windows: Sequence[Sequence[int]]) -> Tensor:
+    # A short window repeats a value, which leaves its maximum as it is.
+    parts = [
+        x.index_select(axis, torch.tensor([w[k % len(w)] for w in windows], device=x.device))
+        for k in range(max(map(len, windows)))
+    ]
+    while len(parts) > 1:
+        parts = [*parts[2:], torch.maximum(*parts[:2])]
+    return parts[0]
+
+
+def _adaptive_max_pool(x: Tensor, sizes: Sequence[int]) -> tuple[Tensor, Tensor]:
+    for axis, count in enumerate(sizes, -len(sizes)):
+        length = x.shape[axis]
+        x = _largest(
+            x,
+            axis,
+            [range(n * length // count, -(-(n + 1) * length // count)) for n in range(count)],
+        )
+    return x, x.new_empty(x.shape, dtype=torch.long)
+
+
+def _amax(x: Tensor, axes: Sequence[int] = (), keep: bool = False) -> Tensor:
+    for axis in (axes := axes or range(x.dim())):
+        x = _largest(x, axis, [range(x.shape[axis])])
+    return x if keep else x.squeeze(tuple(axes))
+
+
+def _wrapped(x: Tensor, pads: Sequence[int]) -> Tensor:
+    for place in range(len(pads) // 2):
+        length = x.shape[axis := -1 - place]
+        places = torch.arange(-pads[2 * place], length + pads[2 * place + 1], device=x.device)
+        x = x.index_select(axis, places % length)
+    return x
 
 
 _REWRITES: dict[Any, Callable[..., Any]] = {
@@ -74,6 +105,9 @@ _REWRITES: dict[Any, Callable[..., Any]] = {
     aten._native_batch_norm_legit_no_training.default: _batch_norm,
     aten.max_pool2d_with_indices.default: partial(_max_pool, 2),
     aten.max_pool3d_with_indices.default: partial(_max_pool, 3),
+    aten.adaptive_max_pool2d.default: _adaptive_max_pool,
+    aten.adaptive_max_pool3d.default: _adaptive_max_pool,
+    aten.amax.default: _amax,
     aten.tanh.default: lambda x: (x * 2).sigmoid() * 2 + -1,
     aten.neg.default: lambda x: x * -1,
     aten.sub.Tensor: lambda a, b, alpha=1: a + b * -alpha,

@@ -11,6 +11,7 @@ from torch import Tensor
 from robustcli.config import Config
 from robustcli.data.array_files import open_arrays
 from robustcli.data.arrays import Arrays
+from robustcli.data.classes import read_classes
 from robustcli.data.source import Source, as_array
 from robustcli.errors import InputError, blamed
 from robustcli.findings import Findings
@@ -69,7 +70,8 @@ def _open(
         if path.suffix.lower() in (".csv", ".tsv"):
             from robustcli.data.table import Table
 
-            return Table(path, config.label, config.features, findings)
+            classes = read_classes(config.classes or [])
+            return Table(path, config.label, config.features, classes, findings)
         if path.is_file() or ":" not in label:
             raise InputError(
                 f"The data {label} {'is of no known kind' if path.exists() else 'does not exist'}. "

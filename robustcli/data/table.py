@@ -2,8 +2,9 @@
 
 import csv
 import io
+import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from robustcli.data.csv_numbers import decimal_marks, tidy, to_number
-from robustcli.data.source import Source, Whole, class_numbers
+from robustcli.data.source import Source, Whole
 from robustcli.errors import InputError, describe, suggest
 from robustcli.findings import Findings
 
@@ -21,7 +22,8 @@ _SEARCHED_LINES = 50
 Line = tuple[int, list[str]]
 
 
-def _key(name: str) -> str:
+def name_key(name: str) -> str:
+    """Names that differ only in case, spaces or underscores are one name."""
     return "_".join(name.casefold().replace("_", " ").split())
 
 
@@ -41,9 +43,9 @@ def _lines(path: Path, named: Sequence[str]) -> tuple[list[Line], str]:
             skipinitialspace=True,
         )
         for place, cells in enumerate(head):
-            words = {_key(cell) for cell in cells if cell.strip() and not tidy(cell)}
+            words = {name_key(cell) for cell in cells if cell.strip() and not tidy(cell)}
             # The header has the most of the named columns, and then the most words.
-            starts.append((len(words & set(map(_key, named))), len(words), -place, separator))
+            starts.append((len(words & set(map(name_key, named))), len(words), -place, separator))
     _, _, start, separator = max(starts, default=(0, 0, 0, ","), key=lambda one: one[:3])
     reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True)
     found = [(reader.line_num, [cell.strip() for cell in cells]) for cells in reader]
@@ -54,7 +56,12 @@ class Table(Source):
     """Rows are numbered from 0 below the header, and keep their numbers if some are left out."""
 
     def __init__(
-        self, path: Path, label: str | None, features: Sequence[str], findings: Findings
+        self,
+        path: Path,
+        label: str | None,
+        features: Sequence[str],
+        classes: Collection[str],
+        findings: Findings,
     ) -> None:
         self._path = path
         try:
@@ -64,6 +71,8 @@ class Table(Source):
         if len(lines) < 2:
             raise InputError(f"{path} has no rows, so there is nothing to audit. Add samples.")
         (_, self._header), *body = lines
+        if all(tidy(cell) or not cell for cell in self._header):
+            raise InputError(f"{path} has no header. Add a first line that names the columns.")
         body = [line for line in body if line[1] != self._header]
         target = self._column(label) if label else None
         chosen = [self._column(name) for name in features] or [
@@ -74,7 +83,7 @@ class Table(Source):
         self.columns, self.labelled = [self._header[place] for place in chosen], label is not None
         self._lines, self.count = [number for number, _ in body], len(body)
         cells = [self._cells(line, [*chosen, *[target] * (target is not None)]) for line in body]  # type: ignore[list-item]
-        whole = np.array([not any(cell.casefold() in _MISSING for cell in row) for row in cells])
+        whole = np.array([self._is_whole(row, classes) for row in cells])
         self._rows = np.flatnonzero(whole)
         if not whole.any():
             raise InputError(f"Every row of {path} lacks a value. Choose columns with --features.")
@@ -88,11 +97,27 @@ class Table(Source):
         self.shape, self.dtype = (len(chosen),), np.dtype(np.float64)
         self._x, self._y = np.zeros((self.count, len(chosen))), np.zeros(self.count, np.int64)
         self._x[whole] = self._numbers([cells[row][: len(chosen)] for row in self._rows], separator)
+        *above, last = self._rows.tolist()
+        if (
+            len(above) > 2
+            and self._x[last].any()
+            and np.allclose(self._x[above].sum(0), self._x[last])
+        ):
+            self._rows = self._rows[:-1]
+            findings.info(
+                "total-row", f"{self.where(last)} sums the rows above it, and was left out."
+            )
         if self.labelled:
-            self._y[whole] = self._labels([cells[row][-1] for row in self._rows])
+            self._y[self._rows] = self._labels([cells[row][-1] for row in self._rows], classes)
+
+    def _is_whole(self, cells: list[str], classes: Collection[str]) -> bool:
+        named = self.labelled and cells[-1] in classes
+        return not any(cell.casefold() in _MISSING for cell in (cells[:-1] if named else cells))
 
     def _column(self, name: str) -> int:
-        places = [place for place, own in enumerate(self._header) if _key(own) == _key(name)]
+        places = [
+            place for place, own in enumerate(self._header) if name_key(own) == name_key(name)
+        ]
         if len(places) != 1:
             fix = "Rename one." if places else suggest(name, filter(None, self._header))
             raise InputError(f"{self._path} has {len(places) or 'no'} columns '{name}'. {fix}")
@@ -132,16 +157,21 @@ class Table(Source):
             [number(row, column) for column in range(self.shape[0])] for row in range(len(cells))
         ]
 
-    def _labels(self, cells: list[str]) -> Whole:
-        try:
-            numbers = np.array([float(cell.replace(",", ".")) for cell in cells])
-        except ValueError:
-            # Spellings that differ only in case are one label, which goes by the usual one.
-            usual = {_key(cell): cell for cell, _ in reversed(Counter(cells).most_common())}
-            names, codes = np.unique([usual[_key(cell)] for cell in cells], return_inverse=True)
-            self.names = names.tolist()
-            return codes.astype(np.int64)
-        return class_numbers(numbers, self._rows)
+    def _labels(self, cells: list[str], classes: Collection[str]) -> Whole:
+        """Class numbers, unless the cells are text, or are names in `classes` such as -1 and 1."""
+        if not set(cells) <= set(classes) and all(map(tidy, cells)):
+            numbers = [re.fullmatch(r"\+?(\d{1,9})([.,]0*)?", cell) for cell in cells]
+            if None not in numbers:
+                return np.array([int(number[1]) for number in numbers if number])
+            raise InputError(
+                f"{self.where(self._rows[place := numbers.index(None)])} has the label "
+                f"{cells[place]}, which is no class number. List the labels in order as --classes."
+            )
+        # Spellings that differ only in case are one label, which goes by the usual one.
+        usual = {name_key(cell): cell for cell, _ in reversed(Counter(cells).most_common())}
+        names, codes = np.unique([usual[name_key(cell)] for cell in cells], return_inverse=True)
+        self.names = names.tolist()
+        return codes.astype(np.int64)
 
     @property
     def rows(self) -> Whole:

@@ -12,6 +12,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from robustcli.budgets import PROVABLE
 from robustcli.data.samples import Samples
 from robustcli.data.source import Whole
 from robustcli.engine.attack import Attack
@@ -24,7 +25,6 @@ from robustcli.models.classifier import LEAST_LEAD, Classifier
 from robustcli.models.devices import seed_everything
 from robustcli.report.outcome import Key, Notes, Outcome, drift_name, step_name
 from robustcli.report.record import Cost
-from robustcli.threats import THREATS
 
 # By norm: the data rows that were broken, and the closest example for each, flat.
 Examples = dict[str, tuple[Whole, NDArray[np.float32]]]
@@ -114,7 +114,7 @@ class BlockRun:
         shown = self._attack(self._main, right, "{}_at", watch)
         columns = self._verdicts()
         for norm, column in self._plan.columns.items() if self.finished else ():
-            if not prove or norm not in THREATS:
+            if not prove or norm not in PROVABLE:
                 continue
             start, proved = time.perf_counter(), prove(ledger, column)
             if (clash := proved >= ledger.closest[norm]).logical_and_(proved > 0).any():

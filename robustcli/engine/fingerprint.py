@@ -6,6 +6,7 @@ from collections.abc import Mapping
 import torch
 
 from robustcli.engine.attack import Attack
+from robustcli.engine.blocks import Plan
 from robustcli.engine.distances import distance_files
 from robustcli.importing import own_version, source_files
 from robustcli.models.hashing import digest, file_hashes
@@ -25,26 +26,26 @@ def data_hash(subject: Subject) -> str:
     return digest(subject.scan.digests, hashlib.sha256(subject.samples.index.tobytes()).hexdigest())
 
 
-def fingerprint(
-    subject: Subject, attacks: Mapping[str, Attack], listed: Mapping[str, tuple[float, ...]]
-) -> Hashes:
+def fingerprint(subject: Subject, plan: Plan, listed: Mapping[str, tuple[float, ...]]) -> Hashes:
     """The hashes of an audit. Options that only choose views or hardware are in none of them."""
     config, wiring = subject.config, subject.wiring
     weights, code = subject.loaded.hashes
     surrogate = subject.surrogate
+    fitted = [value for column in plan.columns.values() for value in column.threat.fitted()]
+    threat = digest(subject.scan.bounds.features, config.l0_pixels, bool(config.drift), fitted)
     work = digest(
         own_version(),
-        [weights, code, data := data_hash(subject)],
+        [weights, code, data := data_hash(subject), threat],
         [str(wiring.statistics and vars(wiring.statistics)), wiring.output, subject.scan.bounds],
         surrogate and surrogate.hashes,
-        [(name, _attack_hash(attack)) for name, attack in attacks.items()],
+        [(name, _attack_hash(attack)) for name, attack in plan.attacks.items()],
         {norm: sorted(budgets) for norm, budgets in listed.items()},
         sorted({cell for gate in config.gates for cell in gate.budgets} - config.cells),
         config.certifies,
         [wiring.head and wiring.head.digest, file_hashes(distance_files(config))],
         config.model_dump(include=config.SHAPE_THE_WORK),
     )
-    return Hashes(weights=weights, code=code, data=data, work=work)
+    return Hashes(weights=weights, code=code, data=data, threat=threat, work=work)
 
 
 def probe_scores(subject: Subject) -> list[float]:

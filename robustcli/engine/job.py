@@ -54,8 +54,8 @@ class Job:
         config = self.config
         self._baseline = Baseline(config) if config.baseline else None
         listed = self.asked = config.budgets or (self._baseline.listed if self._baseline else {})
-        hashes = fingerprint(subject, attacks, listed)
         self.plan: Plan = make_plan(config, attacks, listed, subject)
+        hashes = fingerprint(subject, self.plan, listed)
         self._environment = environment(subject.model)
         self._folder = stack.enter_context(ResultFolder(config.out)) if config.out else None
         self._work = self._folder and Work(self._folder.work, hashes.work)

@@ -8,6 +8,7 @@ from functools import cached_property
 import numpy as np
 import torch
 
+from robustcli.budgets import PROVABLE
 from robustcli.engine.attack import Attack
 from robustcli.engine.blocks import BlockRun, Examples, Plan, Prove, Watch
 from robustcli.errors import RunError
@@ -54,6 +55,10 @@ class Runner:
         from robustcli.certify.prover import Prover
         from robustcli.certify.tracing import UnsupportedError
 
+        if others := [norm for norm in subject.config.budgets if norm not in PROVABLE]:
+            subject.findings.info(
+                "norm-not-certified", f"There are no proofs in {', '.join(others)}."
+            )
         try:
             module, effort = subject.loaded.module, subject.config.effort
             model, bounds = subject.model, subject.scan.bounds

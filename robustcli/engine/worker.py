@@ -51,7 +51,8 @@ def _prepare(order: Order, objects: tuple[object, object]) -> tuple[Runner, Plan
         config = config.model_copy(update={"device": "cuda"})
     _held.subjects = _held.subjects or Subjects(*objects)
     subject, attacks = _held.subjects.get(config, order.scan), choose_attacks(config)
-    mine = {"hashes": fingerprint(subject, attacks, order.asked), "probe": probe_scores(subject)}
+    plan = make_plan(config, attacks, order.setup.listed, subject)
+    mine = {"hashes": fingerprint(subject, plan, order.asked), "probe": probe_scores(subject)}
     if subject.model.noise:  # Its draws differ between devices.
         del mine["probe"]
     if not order.setup.continues(order.setup.model_copy(update=mine)):
@@ -59,7 +60,7 @@ def _prepare(order: Order, objects: tuple[object, object]) -> tuple[Runner, Plan
             "A worker has another model, attack or version of robustcli than this machine. "
             "Give every node the same files, at the same paths."
         )
-    return Runner(subject, attacks), make_plan(config, attacks, order.setup.listed, subject)
+    return Runner(subject, attacks), plan
 
 
 def work(order: Order, objects: tuple[object, object]) -> BlockResult | Exception:

@@ -21,7 +21,9 @@ def reference_head(
     encoder: Classifier, loaded: Loaded, like: Samples, config: Config, findings: Findings
 ) -> tuple[Neighbours, Sequence[str] | None]:
     """The head, and its classes' names if they have any. References are prepared `like` those."""
-    own = config.model_copy(update={"labels": None, "data_args": {}, "drift": ()})
+    own = config.model_copy(
+        update={"labels": None, "data_args": {}, "drift": (), "features": like.source.columns or ()}
+    )
     with ExitStack() as stack:
         source = open_source(config.reference, own, loaded.resize, findings, stack)
         if source.shape != like.source.shape:

@@ -8,16 +8,17 @@ from torch import Tensor
 
 from robustcli.config import Config
 from robustcli.data.samples import Samples
+from robustcli.data.table import name_key
 from robustcli.errors import InputError, suggest
 from robustcli.threats import Bounds
 from robustcli.threats.features import Features
 
 
 def _place(name: str, names: Sequence[str]) -> int:
-    known = [one.casefold() for one in names]
-    if name.strip().casefold() not in known:
+    known = [name_key(one) for one in names]
+    if name_key(name) not in known:
         raise InputError(f"There is no feature '{name}'. {suggest(name, names[:50])}")
-    return known.index(name.strip().casefold())
+    return known.index(name_key(name))
 
 
 def _filled(values: Mapping[str, float], names: Sequence[str], rest: float) -> Tensor:

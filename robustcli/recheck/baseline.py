@@ -32,7 +32,7 @@ class Baseline:
         """Refuse an audit of other samples or threats."""
         check_comparable(
             self._report,
-            setup.hashes.data,
+            setup.hashes,
             setup.bounds,
             setup.cells,
             setup.config.model_dump(mode="json"),

@@ -10,14 +10,13 @@ from robustcli.errors import InputError
 from robustcli.gates import parse_gate
 from robustcli.recheck.recount import miscounts, read_complete
 from robustcli.report.outcome import Outcome
-from robustcli.report.record import Change, Comparison, Report
+from robustcli.report.record import Change, Comparison, Hashes, Report
 from robustcli.report.statistics import holm, share, sign_test
 
 LEVEL = 0.05
 _SHOWN = 10
 _EFFORTS = ("quick", "standard", "thorough")
 _STANDARD = 2
-_THREAT_OPTIONS = ("scale", "limits", "frozen", "l0_pixels", "drift", "covariance")
 Cell = tuple[str, float]
 
 
@@ -30,10 +29,10 @@ def read_whole(folder: Path) -> tuple[Report, Outcome]:
 
 
 def check_comparable(
-    old: Report, data: str, bounds: object, cells: Collection[Cell], config: Mapping[str, Any]
+    old: Report, hashes: Hashes, bounds: object, cells: Collection[Cell], config: Mapping[str, Any]
 ) -> None:
     """Refuse unless a new audit has the old one's samples and threats. Gates may add budgets."""
-    if old.hashes.data != data:
+    if old.hashes.data != hashes.data:
         raise InputError(
             "The two results are for different data: other samples, labels or resizing. "
             "Audit both on the same data, with the same -n, --first and, under -n, --seed."
@@ -41,11 +40,6 @@ def check_comparable(
     if old.bounds != bounds:
         raise InputError(
             "The two results have different input bounds. Give both the same --bounds."
-        )
-    if odd_options := [key for key in _THREAT_OPTIONS if old.config[key] != config[key]]:
-        flag = odd_options[0].replace("_", "-")
-        raise InputError(
-            f"The two results differ in --{flag}, and so in their threats. Match them."
         )
     gated = {
         cell for text in (*config["gate"], *old.config["gate"]) for cell in parse_gate(text).budgets
@@ -56,6 +50,11 @@ def check_comparable(
             f"The two results are for different threats: only one has "
             f"{', '.join(cell_label(*cell) for cell in sorted(odd)[:4])}. "
             "Audit both at the same budgets."
+        )
+    if old.hashes.threat != hashes.threat:
+        raise InputError(
+            "The two results are for different threats. Give both the same scales, limits, "
+            "frozen features, covariance, --l0-pixels and --drift."
         )
 
 
@@ -133,5 +132,5 @@ def _divergences(before: Outcome, after: Outcome) -> dict[str, float]:
 def compare_folders(old_folder: Path, new_folder: Path, max_drop: float) -> Comparison:
     """The comparison of two stored results."""
     (old, before), (new, after) = read_whole(old_folder), read_whole(new_folder)
-    check_comparable(old, new.hashes.data, new.bounds, new.cells, new.config)
+    check_comparable(old, new.hashes, new.bounds, new.cells, new.config)
     return compare(old, before, new, after, max_drop)

@@ -202,6 +202,8 @@ class Hashes(_Record):
     weights: str
     code: str
     data: str
+    # What budgets are measured by, beyond the names of their norms.
+    threat: str
     work: str
 
 

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from robustcli.budgets import PROVABLE
 from robustcli.findings import Findings
 from robustcli.gates import Gate
 from robustcli.report import record
@@ -159,7 +160,7 @@ def result(
         unbroken = outcome[f"{step_name((norm, name))}_at"] > eps
         by_attack[name], added[name] = share(outcome.right & unbroken), (standing & ~unbroken).sum()
         standing = standing & unbroken
-    proved = proved and norm in ("linf", "l2", "l1")
+    proved = proved and norm in PROVABLE
     return record.Result(
         norm=norm,
         eps=eps,

@@ -149,6 +149,10 @@ class Threat(ABC):
         """A trial move along a pattern of `signs`, for searches that have no gradient."""
         return signs * (eps * boldness / self.measure(signs)[:, None].clamp_min(TINY))
 
+    def fitted(self) -> list[str]:
+        """What it took from the data or from a file, to a few digits."""
+        return []
+
     def blur(self, x: Tensor) -> Tensor:
         """How far a relative error of one could move each of `x`, (N, 1)."""
         return self.measure(x)[:, None] * self.scales

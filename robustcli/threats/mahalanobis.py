@@ -98,6 +98,10 @@ class Mahalanobis(Norm):
     def nudge(self, signs: Tensor, eps: Tensor, boldness: Tensor) -> Tensor:
         return self.ascent(signs) * (eps * boldness)
 
+    def fitted(self) -> list[str]:
+        sizes = (self.colour.T @ self.colour).abs()
+        return [f"{value:.5g}" for value in torch.cat([sizes.diagonal(), sizes.sum(0)]).tolist()]
+
     def blur(self, x: Tensor) -> Tensor:
         return (x.abs() @ self.whiten.abs().to(x)).norm(dim=1, keepdim=True)  # type: ignore[no-any-return]
 

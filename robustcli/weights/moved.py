@@ -24,9 +24,10 @@ class Moved(nn.Module):
             if parameter.is_floating_point()
             and any(fnmatchcase(name, p) for p in patterns or ["*"])
         }
-        if not self._chosen:
-            known = ", ".join(list(dict(self.module.named_parameters()))[:8]) or "none"
-            raise InputError(f"No parameter matches --only. The model's first are: {known}.")
+        for pattern in patterns or ["*"]:
+            if not any(fnmatchcase(name, pattern) for name in self._chosen):
+                known = ", ".join(list(dict(self.module.named_parameters()))[:8]) or "none"
+                raise InputError(f"No parameter matches '{pattern}'. The first are: {known}.")
         self.sizes = [parameter.numel() for parameter in self._chosen.values()]
         x, labels = (part.to(subject.model.device) for part in subject.samples.read())
         self.x, self.zero = x, x.new_zeros(1, sum(self.sizes))
