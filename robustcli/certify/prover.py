@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from robustcli.certify.bounds import Bounds
 from robustcli.certify.cones import Cones
 from robustcli.certify.lowering import lower
+from robustcli.certify.network import Activation
 from robustcli.certify.tracing import UnsupportedError, trace
 from robustcli.engine.ledger import Column, Ledger
 from robustcli.engine.task import Effort
@@ -18,6 +19,7 @@ from robustcli.threats import Threat
 _HELD_VALUES = 1 << 22
 _CANARIES = 3
 _PILOT = 16
+_LIGHT_COEFFICIENTS = 2_000_000
 
 
 @dataclass(frozen=True)
@@ -37,8 +39,8 @@ _STAGES = {
     "standard": (_SLOPES, Stage(5, 30, 0.25)),
     "thorough": (Stage(None, 30, 0.7), Stage(6, 40, 0.4), Stage(20, 100, 0.1)),
 }
-# The most products that are spent on tightening one layer of one sample, in each pass.
-_WORK = {"quick": 3e8, "standard": 1.5e9, "thorough": 1e10}
+# The most products that are spent on tightening the layers of one sample, in each pass.
+_WORK = {"quick": 1.8e9, "standard": 9e9, "thorough": 6e10}
 
 
 class Prover:
@@ -59,7 +61,10 @@ class Prover:
         self._rounding = 8 * gap
         self._cones = Cones(network, self._device)
         self._together = max(_HELD_VALUES // sum(network.sizes.values()), 1)
-        self._stages, self._work = _STAGES[effort], _WORK[effort]
+        depth = sum(isinstance(layer, Activation) for layer in network.layers.values())
+        self._stages, self._work = _STAGES[effort], _WORK[effort] / max(depth, 6)
+        heavy = network.coefficients > _LIGHT_COEFFICIENTS
+        self._pilot = min(_PILOT // 4 if heavy else _PILOT, self._together)
 
     def certify(self, ledger: Ledger, column: Column) -> Tensor:
         """The largest of the budgets that is proved for each sample, or zero."""
@@ -111,7 +116,7 @@ class Prover:
         order = ledger.goal[rows].margin(logits).argsort(descending=True, stable=True)
         for budget in eps.unique():
             places, tried = order[eps[order] == budget], (_CROWN, *stages)
-            pilot = min(_PILOT, self._together)
+            pilot = self._pilot
             for part in filter(len, (places[:pilot], *places[pilot:].split(self._together))):
                 holds[part] = self._cascade(ledger, threat, rows[part], eps[part], tried)
                 tried = tried if holds[part].any() else ()
