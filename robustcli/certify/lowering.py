@@ -15,7 +15,7 @@ from robustcli.certify.network import CURVES, Activation, Affine, Network
 from robustcli.certify.tracing import UnsupportedError
 
 MOST_UNITS = 100_000
-MOST_COEFFICIENTS = 20_000_000
+MOST_COEFFICIENTS = 5_000_000
 _FULL = (torch.float32, torch.float64)
 
 
