@@ -206,6 +206,12 @@ class Config(BaseModel):
         return {norm_name(spec): spec for spec in self.distance}
 
 
+def shard_places(shard: tuple[int, int] | None, count: int) -> range:
+    """Which of `count` blocks or runs belong to a shard. With no shard, all do."""
+    part, parts = shard or (1, 1)
+    return range(part - 1, count, parts)
+
+
 def make_config(*layers: Mapping[str, Any]) -> Config:
     """Join layers of options, later over earlier. None means that an option was not given."""
     options: dict[str, Any] = {}

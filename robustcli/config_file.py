@@ -15,7 +15,7 @@ from robustcli.option_types import Bare
 _KINDS = ("py", "pt", "pth", "ckpt", "bin", "safetensors", "tar")
 _WITH_PART = re.compile(rf"(.+?\.(?:{'|'.join(_KINDS)})):[^/\\]+", re.IGNORECASE)
 # The options that can name a file, and those that can name a folder too.
-_FILES: tuple[str, ...] = (
+_FILES = (
     "model",
     "weights",
     "labels",
@@ -24,8 +24,9 @@ _FILES: tuple[str, ...] = (
     "loss",
     "examples",
     "attack",
+    "covariance",
+    "distance",
 )
-_FILES += ("covariance", "distance")
 _FOLDERS = ("data", "reference", "baseline", "model_args", "data_args")
 
 

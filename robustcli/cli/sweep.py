@@ -43,6 +43,7 @@ def sweep(
 ) -> None:
     """Run a grid of audits, and rank them. The same command again resumes it."""
     with exit_codes():
+        from robustcli.config import shard_places
         from robustcli.sweep.matrix import read_sweep
 
         found = read_sweep(config, options.given(context, "config", "dry_run"))
@@ -51,10 +52,10 @@ def sweep(
 
         if dry_run:
             check_sweep(found)
-            part, parts = found.whole.shard or (1, 1)
-            for run in found.runs[part - 1 :: parts]:
-                typer.echo(printable(run.name))
-            typer.echo(f"{len(found.runs[part - 1 :: parts]):,} runs", err=True)
+            places = shard_places(found.whole.shard, len(found.runs))
+            for place in places:
+                typer.echo(printable(found.runs[place].name))
+            typer.echo(f"{len(places):,} runs", err=True)
             return
         with progress_bar(logging.WARNING) as progress:
             record = run_sweep(found, progress)

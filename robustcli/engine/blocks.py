@@ -21,7 +21,7 @@ from robustcli.engine.ledger import Column, Ledger
 from robustcli.engine.randomness import Randomness, seeded
 from robustcli.engine.task import Block, Effort, Task
 from robustcli.errors import InputError, RunError, describe
-from robustcli.models.classifier import LEAST_LEAD, Classifier
+from robustcli.models.classifier import Classifier
 from robustcli.models.devices import seed_everything
 from robustcli.report.outcome import Key, Notes, Outcome, drift_name, step_name
 from robustcli.report.record import Cost
@@ -174,7 +174,7 @@ class BlockRun:
 
     def _block(self, kind: type[Goal], classes: Tensor, chosen: Tensor) -> Block:
         x, logits = self._x[chosen], self._logits[chosen]
-        slack = (logits.amax(1).abs() * LEAST_LEAD).clamp_min(self._model.rounding)
+        slack = self._model.slack(logits)
         # On a random model, an attack must aim past the boundary for a test to tell.
         goal = kind(classes[chosen], slack + _PAST_NOISE * self._model.noise)
         index = self._samples.index[chosen.cpu().numpy()]

@@ -7,7 +7,7 @@ from contextlib import ExitStack
 from dataclasses import replace
 
 from robustcli.budgets import format_budget
-from robustcli.config import Config
+from robustcli.config import Config, shard_places
 from robustcli.engine.attack import Attack
 from robustcli.engine.blocks import Plan
 from robustcli.engine.fingerprint import fingerprint, probe_scores
@@ -90,8 +90,7 @@ class Job:
         self._take_stock(earlier)
 
     def _take_stock(self, earlier: Setup | None) -> None:
-        part, parts = self.config.shard or (1, 1)
-        self._numbers = range(part - 1, self.setup.blocks, parts)
+        self._numbers = shard_places(self.config.shard, self.setup.blocks)
         self._outcomes: dict[int, Outcome] = {}
         self._missed: list[Counter[int]] = [Counter() for _ in self.config.gates]
         self._cut_short = self._kept = False

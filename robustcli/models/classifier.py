@@ -64,6 +64,10 @@ class Classifier:
         """The model's own answer. Verdicts rest on this alone."""
         return self.estimate(points, None)
 
+    def slack(self, logits: Tensor) -> Tensor:
+        """For each row of clean `logits`, the least lead that rounding cannot undo."""
+        return (logits.amax(1).abs() * LEAST_LEAD).clamp_min(self.rounding)
+
     def scaled(self, scale: Tensor) -> "Classifier":
         """This model, for points whose values are over `scale`. Its passes are counted here."""
 

@@ -65,6 +65,11 @@ def reconnected(model: Classifier, x: Tensor) -> Tensor:
         return model.forward(edited)
 
 
+def detached(model: Classifier, x: Tensor) -> Tensor:
+    """No gradient at all, for a model whose own cannot be taken or is not wanted."""
+    return model.forward(x.detach())
+
+
 def through(surrogate: Forward) -> Route:
     """Take the gradient of another model."""
 

@@ -128,4 +128,4 @@ def choose_route(
             "--surrogate, a differentiable model like it, or use --attack square alone.",
         )
         if "cannot be taken" in problem:
-            model.route = lambda model, x: model.forward(x.detach())
+            model.route = routes.detached

@@ -116,13 +116,12 @@ def prepare_attacks(subject: Subject, gradients: bool) -> None:
     forward, draws = model.forward, model.draws
     model.forward, model.draws = pinned(forward) if model.noise else forward, 1
     if not gradients:
-        model.route = lambda model, x: model.forward(x.detach())
+        model.route = routes.detached
     elif not config.surrogate:
         steady = not model.noise or repeats(model, points)
         choose_route(model, points, subject.scan.bounds, steady, subject.findings)
     tune(model, points, config.batch_size, draws, subject.wiring.dtype == torch.float64)
     model.forward, model.draws = forward, draws
-    model.forward_passes = model.backward_passes = model.undefined = 0
 
 
 def _stand_in(subject: Subject, loaded: Loaded) -> Classifier:

@@ -59,8 +59,7 @@ def check_comparable(
 
 
 def _strength(report: Report) -> int:
-    searched = any(attack.name == "search" for attack in report.attacks)
-    return _EFFORTS.index(report.config["effort"]) + 1 if searched else 0
+    return _EFFORTS.index(report.config["effort"]) + 1 if report.ran_search else 0
 
 
 def compare(

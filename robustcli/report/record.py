@@ -256,6 +256,11 @@ class Report(_Record):
         """Each norm and budget, in the order of the table."""
         return [(result.norm, result.eps) for result in self.results]
 
+    @property
+    def ran_search(self) -> bool:
+        """Whether the search was among the attacks, at any effort."""
+        return any(attack.name == "search" for attack in self.attacks)
+
     def class_name(self, label: int) -> str:
         """A class's name, or else its number."""
         return self.names.get(label, str(label))

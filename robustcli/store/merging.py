@@ -3,6 +3,7 @@
 from collections.abc import Collection, Sequence
 from pathlib import Path
 
+from robustcli.config import shard_places
 from robustcli.engine.job import reviews
 from robustcli.errors import InputError
 from robustcli.plugins import attack_class, installed
@@ -85,7 +86,7 @@ def merge_audit(folders: Sequence[Path], out: Path, html: bool) -> Report:
     outcomes: dict[int, Outcome] = {}
     sources: dict[int, Work] = {}
     for (part, parts), folder, work in shards:
-        numbers = range(part - 1, setup.blocks, parts)
+        numbers = shard_places((part, parts), setup.blocks)
         outcomes |= work.outcomes(numbers, setup.config.save_examples)
         sources |= dict.fromkeys(numbers, work)
         if not outcomes.keys() >= set(numbers):

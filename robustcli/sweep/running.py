@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing
 from pathlib import Path
 
-from robustcli.config import Config
+from robustcli.config import Config, shard_places
 from robustcli.engine.planning import check_options
 from robustcli.engine.run import Progress, Subjects, open_job, run_here
 from robustcli.errors import GATE_FAILED, InputError, explain
@@ -59,10 +59,9 @@ def run_sweep(sweep: Sweep, progress: Progress = lambda _: None) -> SweepRecord:
     if whole.out is None:
         raise InputError("A sweep needs somewhere to write. Add --out DIR.")
     check_sweep(sweep)
-    part, parts = whole.shard or (1, 1)
     # Runs on one model and data set go together, so that those are opened once.
     groups: dict[str, list[int]] = {}
-    for place in range(part - 1, len(runs), parts):
+    for place in shard_places(whole.shard, len(runs)):
         groups.setdefault(runs[place].config.subject, []).append(place)
     places = [place for group in groups.values() for place in group]
     records = [

@@ -29,7 +29,7 @@ def _caveat(run: RunRecord) -> str:
     """Why its figures may be too high, if they may."""
     if run.report is None or not run.report.complete:
         return "stopped early" * bool(run.report)
-    return "no search" * all(attack.name != "search" for attack in run.report.attacks)
+    return "no search" * (not run.report.ran_search)
 
 
 def _accuracies(run: RunRecord) -> dict[tuple[str, float], float]:

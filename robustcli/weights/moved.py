@@ -8,7 +8,6 @@ from torch import Tensor, nn
 
 from robustcli.engine.goals import WrongClass
 from robustcli.errors import InputError
-from robustcli.models.classifier import LEAST_LEAD
 from robustcli.preflight.subject import Subject
 
 
@@ -32,12 +31,8 @@ class Moved(nn.Module):
         x, labels = (part.to(subject.model.device) for part in subject.samples.read())
         self.x, self.zero = x, x.new_zeros(1, sum(self.sizes))
         logits = subject.model.logits(x.flatten(1))
-        slack = (logits.amax(1).abs() * LEAST_LEAD).clamp_min(subject.model.rounding)
-        self.goal, self.right, self.clean = (
-            WrongClass(labels, slack),
-            logits.argmax(1) == labels,
-            logits,
-        )
+        self.goal = WrongClass(labels, subject.model.slack(logits))
+        self.clean, self.right = logits, logits.argmax(1) == labels
         self.rows = torch.arange(len(x), device=x.device)
         self._batch = subject.config.batch_size or max((1 << 19) // x[0].numel(), 4)
 

@@ -22,9 +22,9 @@ def _steepest(threat: Threat, gradient: Tensor, eps: float) -> Tensor:
 def smallest_change(model: Moved, threat: Threat) -> tuple[float, int, Tensor] | None:
     """The size of the least change that makes one sample wrong, the sample, and the change."""
     rows = model.right.nonzero()[:, 0]
-    rows = (
-        rows[model.margins(model.zero, rows).argsort(stable=True)[:_RANKED]] if len(rows) else rows
-    )
+    if not len(rows):
+        return None
+    rows = rows[model.margins(model.zero, rows).argsort(stable=True)[:_RANKED]]
 
     def crossing(row: Tensor, change: Tensor) -> float:
         """Overwrite `change` by the least that reaches the margin's tangent there."""
@@ -34,7 +34,7 @@ def smallest_change(model: Moved, threat: Threat) -> tuple[float, int, Tensor] |
         change.copy_(unit * size if 0 < size < torch.inf else unit * 0)
         return size if 0 < size < torch.inf else torch.inf
 
-    found: list[tuple[float, int, Tensor]] = []
+    found: tuple[float, int, Tensor] | None = None
     guesses = torch.tensor([crossing(row, model.zero.clone()) for row in rows[:, None]])
     for row in rows[guesses.argsort(stable=True)[:_REFINED], None]:
         change = model.zero.clone()
@@ -43,9 +43,10 @@ def smallest_change(model: Moved, threat: Threat) -> tuple[float, int, Tensor] |
             for stretch in (1.00002, 1.001, 1.02, 1.2, 2):
                 if model.margins(change * stretch, row)[0] < 0:
                     size = float(threat.measure((change * stretch).double()))
-                    found = [min([*found, (size, int(row), change * stretch)], key=lambda f: f[0])]
+                    if found is None or size < found[0]:
+                        found = size, int(row), change * stretch
                     break
-    return found[0] if found else None
+    return found
 
 
 def _starts(model: Moved, threat: Threat, eps: float) -> Iterator[Tensor]:
